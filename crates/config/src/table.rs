@@ -131,10 +131,7 @@ parameters! {
         |c| c.maxmemory_policy != MaxmemoryPolicy::NoEviction,
         "ochre evicts no keys yet; once memory reaches its limit, writes are refused"
     );
-    maxmemory_clients: ClientMemory = "0", CLIENT_MEMORY, [], Refused(
-        |c| c.maxmemory_clients != ClientMemory::Bytes(0),
-        "ochre has no limit for all clients together yet; limit each with client-output-buffer-limit"
-    );
+    maxmemory_clients: ClientMemory = "0", CLIENT_MEMORY, [], Works;
     maxmemory_samples: u32 = "5", integer(1, 64), [], NoEffect;
     maxmemory_eviction_tenacity: u32 = "10", integer(0, 100), [], NoEffect;
     lfu_log_factor: u32 = "10", COUNT, [], NoEffect;

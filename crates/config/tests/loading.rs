@@ -155,7 +155,6 @@ mod reading {
             "slaveof localhost 6379",
             "cluster-enabled yes",
             "min-slaves-to-write 1",
-            "maxmemory-clients 5%",
             "loadmodule bloom.so",
             "rename-command FLUSHALL \"\"",
             "user alice on nopass ~* &* +@all",

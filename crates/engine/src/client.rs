@@ -1,5 +1,7 @@
 //! The side of a connection that other threads can reach: its mail, and what CLIENT LIST shows of it.
 
+pub(crate) mod memory;
+
 use std::collections::BTreeMap;
 use std::net::IpAddr;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
@@ -9,6 +11,7 @@ use std::task::Waker;
 use ochre_resp::Protocol;
 use parking_lot::{Mutex, MutexGuard};
 
+use self::memory::{IDLE_BYTES, Ledger, Share};
 use crate::blocking::Waiter;
 use crate::command::Command;
 use crate::engine::Engine;
@@ -44,6 +47,8 @@ pub(crate) struct Client {
     /// Present while tracking is on.
     pub(crate) route: Mutex<Option<Route>>,
     waker: Waker,
+    /// For the limits on its mail.
+    engine: Weak<Engine>,
     pub(crate) id: ClientId,
     pub(crate) peer: Peer,
     pub(crate) connected_ms: i64,
@@ -56,6 +61,7 @@ struct Mail {
     hold: Hold,
     /// What was posted while the answer to a blocking command was being written, and must follow it.
     behind_answer: Option<Box<Reply>>,
+    share: Share,
 }
 
 /// What the session last told of itself. It does so after each batch.
@@ -67,7 +73,10 @@ pub(crate) struct Details {
     pub(crate) protocol: Protocol,
     pub(crate) traffic: Traffic,
     pub(crate) input_bytes: usize,
+    /// What the socket did not take.
     pub(crate) output_bytes: usize,
+    /// For its watches, subscriptions, tracked prefixes and awaited keys.
+    pub(crate) registered_bytes: usize,
     /// For each [`Scope`](crate::pubsub::Scope).
     pub(crate) subscriptions: [usize; 3],
     pub(crate) queued_commands: Option<usize>,
@@ -96,6 +105,7 @@ pub(crate) struct Traffic {
 pub(crate) struct Clients {
     by_id: Mutex<BTreeMap<ClientId, Arc<Client>>>,
     last_id: AtomicU64,
+    ledger: Ledger,
 }
 
 impl Peer {
@@ -105,7 +115,7 @@ impl Peer {
 }
 
 impl Client {
-    pub(crate) fn new(id: ClientId, peer: Peer, waker: Waker, now_ms: i64) -> Self {
+    pub(crate) fn new(engine: Weak<Engine>, id: ClientId, peer: Peer, waker: Waker, now_ms: i64) -> Self {
         Self {
             has_mail: false.into(),
             is_killed: false.into(),
@@ -115,6 +125,7 @@ impl Client {
             details: Mutex::new(Details { active_ms: now_ms, ..Details::default() }),
             mail: Mutex::default(),
             waker,
+            engine,
             id,
             peer,
             connected_ms: now_ms,
@@ -133,16 +144,23 @@ impl Client {
     /// Unless `is_promised`, the output does not wait for the end of the command that posts it.
     pub(crate) fn post_with(&self, is_promised: bool, write: impl FnOnce(&mut Reply)) {
         let mut mail = self.mail.lock();
+        if self.is_gone() {
+            return;
+        }
         let had_mail = self.has_mail.swap(true, Ordering::Relaxed);
         if is_promised {
             mail.hold.add_promise();
         }
         let Mail { output, behind_answer, .. } = &mut *mail;
         write(behind_answer.as_deref_mut().unwrap_or(output));
+        let bytes = mail.bytes();
+        let engine = mail.share.is_stale(bytes).then(|| self.engine.upgrade()).flatten();
+        let engine = engine.filter(|engine| mail.share.set(engine, bytes));
         drop(mail);
         if !had_mail {
             self.waker.wake_by_ref();
         }
+        engine.into_iter().for_each(|engine| self.check_mail(&engine, bytes));
     }
 
     /// Holds further mail back until [`Client::post_answer`], so that what a command causes comes after its reply.
@@ -169,6 +187,10 @@ impl Client {
         }
     }
 
+    pub(crate) fn mail_bytes(&self) -> usize {
+        self.mail.lock().bytes()
+    }
+
     /// Switches `output`, and the mail from now on, to another protocol.
     pub(crate) fn set_protocol(&self, output: &mut Reply, protocol: Protocol) {
         self.mail.lock().output.protocol = protocol;
@@ -193,6 +215,7 @@ impl Client {
     /// Makes the connection close without another reply.
     pub(crate) fn kill(&self, engine: &Engine) {
         self.is_killed.store(true, Ordering::Relaxed);
+        self.drop_mail();
         let waiter = self.details().waiter();
         waiter.into_iter().for_each(|waiter| _ = waiter.answer(engine, |_| {}));
         self.waker.wake_by_ref();
@@ -205,6 +228,7 @@ impl Client {
 
     pub(crate) fn leave(&self) {
         self.has_left.store(true, Ordering::Relaxed);
+        self.drop_mail();
     }
 
     /// Whether mail would never be sent.
@@ -225,11 +249,38 @@ impl Client {
                 output.hold_from(position, hold);
             }
             output.append(&mut mail.output);
+            self.uncount(mail);
+        }
+    }
+
+    fn drop_mail(&self) {
+        let mut mail = self.mail.lock();
+        mail.output = Reply::new(mail.output.protocol);
+        self.uncount(&mut mail);
+    }
+
+    fn uncount(&self, mail: &mut Mail) {
+        if !mail.share.is_empty()
+            && let Some(engine) = self.engine.upgrade()
+        {
+            mail.share.set(&engine, 0);
         }
     }
 }
 
+impl Mail {
+    fn bytes(&self) -> usize {
+        self.output.held_bytes() + self.behind_answer.as_ref().map_or(0, |later| later.held_bytes())
+    }
+}
+
 impl Details {
+    /// The memory of the session, which is all but the mail.
+    #[inline]
+    pub(crate) fn held_bytes(&self) -> usize {
+        IDLE_BYTES + self.input_bytes + self.output_bytes + self.queued_bytes + self.registered_bytes
+    }
+
     pub(crate) fn is_subscribed(&self) -> bool {
         self.subscriptions != [0; 3]
     }
@@ -247,13 +298,13 @@ impl Details {
 
 impl Clients {
     /// Admits a client, unless there are `max` already.
-    pub(crate) fn add(&self, peer: Peer, waker: Waker, now_ms: i64, max: usize) -> Option<Arc<Client>> {
+    pub(crate) fn add(&self, engine: &Arc<Engine>, peer: Peer, waker: Waker, max: usize) -> Option<Arc<Client>> {
         let mut by_id = self.by_id.lock();
         if by_id.len() >= max {
             return None;
         }
         let id = ClientId(self.last_id.fetch_add(1, Ordering::Relaxed) + 1);
-        let client = Client::new(id, peer, waker, now_ms);
+        let client = Client::new(Arc::downgrade(engine), id, peer, waker, engine.read_clock_ms());
         Some(Arc::clone(by_id.entry(id).or_insert(Arc::new(client))))
     }
 

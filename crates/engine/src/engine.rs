@@ -176,6 +176,7 @@ impl Engine {
         self.hot.config_version.fetch_add(1, Ordering::Release);
         self.review_gate();
         self.review_waiters();
+        self.review_clients();
     }
 
     /// Ends each WAITAOF if there is no append-only file to wait for.

@@ -9,6 +9,7 @@ use std::sync::Arc;
 use ochre_values::{SharedBytes, Text, glob};
 use parking_lot::Mutex;
 
+use crate::client::memory::registration_bytes;
 use crate::client::{Client, ClientId};
 
 /// The three separate kinds of subscription.
@@ -26,7 +27,10 @@ type Topics = HashMap<Box<[u8]>, BTreeMap<ClientId, Arc<Client>>>;
 
 /// One client's subscriptions.
 #[derive(Default)]
-pub(crate) struct Subscriptions([BTreeSet<Box<[u8]>>; 3]);
+pub(crate) struct Subscriptions {
+    topics: [BTreeSet<Box<[u8]>>; 3],
+    bytes: usize,
+}
 
 /// A longer message is shared among its receivers, not copied for each.
 const MAX_COPIED_LEN: usize = 4096;
@@ -75,13 +79,16 @@ impl Broker {
 
 impl Subscriptions {
     pub(crate) fn add(&mut self, broker: &Broker, client: &Arc<Client>, scope: Scope, topic: &[u8]) {
-        if self.0[scope as usize].insert(topic.into()) {
+        if self.topics[scope as usize].insert(topic.into()) {
+            self.bytes += registration_bytes(topic);
             broker.0.lock()[scope as usize].entry(topic.into()).or_default().insert(client.id, Arc::clone(client));
         }
     }
 
     pub(crate) fn remove(&mut self, broker: &Broker, client: ClientId, scope: Scope, topic: &[u8]) {
-        self.0[scope as usize].remove(topic);
+        if self.topics[scope as usize].remove(topic) {
+            self.bytes -= registration_bytes(topic);
+        }
         let topics = &mut broker.0.lock()[scope as usize];
         if let Some(subscribers) = topics.get_mut(topic) {
             subscribers.remove(&client);
@@ -98,16 +105,21 @@ impl Subscriptions {
     }
 
     pub(crate) fn topics(&self, scope: Scope) -> Vec<Box<[u8]>> {
-        self.0[scope as usize].iter().cloned().collect()
+        self.topics[scope as usize].iter().cloned().collect()
+    }
+
+    #[inline]
+    pub(crate) fn bytes(&self) -> usize {
+        self.bytes
     }
 
     #[inline]
     pub(crate) fn counts(&self) -> [usize; 3] {
-        self.0.each_ref().map(BTreeSet::len)
+        self.topics.each_ref().map(BTreeSet::len)
     }
 
     #[inline]
     pub(crate) fn is_empty(&self) -> bool {
-        self.0.iter().all(BTreeSet::is_empty)
+        self.topics.iter().all(BTreeSet::is_empty)
     }
 }

@@ -26,6 +26,8 @@ pub(crate) struct Reply {
     sent: usize,
     /// The memory that the queue keeps alive.
     queued_bytes: usize,
+    /// The part of that which is in frozen views.
+    viewed_bytes: usize,
 }
 
 /// A reply with more elements than this is rendered from a frozen view, outside the locks.
@@ -51,7 +53,15 @@ struct View {
 
 impl Reply {
     pub(crate) fn new(protocol: Protocol) -> Self {
-        Self { protocol, is_muted: false, tail: Vec::new(), queue: VecDeque::new(), sent: 0, queued_bytes: 0 }
+        Self {
+            protocol,
+            is_muted: false,
+            tail: Vec::new(),
+            queue: VecDeque::new(),
+            sent: 0,
+            queued_bytes: 0,
+            viewed_bytes: 0,
+        }
     }
 
     #[inline]
@@ -169,7 +179,7 @@ impl Reply {
     }
 
     /// Continues the reply as the client reads it. `render` writes a few elements and says whether there are more. It
-    /// owns frozen views of `held_bytes`, which count against the client's output limit.
+    /// owns frozen views of `held_bytes`, which count against the limits of a client that lags.
     pub(crate) fn stream(&mut self, held_bytes: usize, render: impl FnMut(&mut Reply) -> bool + Send + 'static) {
         self.enqueue(Segment::View(View {
             render: Box::new(render),
@@ -200,10 +210,19 @@ impl Reply {
         !self.queue.is_empty()
     }
 
+    /// Call this now and then while writing a long reply, so that no buffer grows long enough to be slow to copy.
+    #[inline]
+    pub(crate) fn close_piece(&mut self) {
+        if self.tail.len() >= PIECE_BYTES {
+            self.seal();
+        }
+    }
+
     /// Moves all of `other`, of which nothing has been sent, to the end of this output.
     pub(crate) fn append(&mut self, other: &mut Self) {
+        other.close_piece();
         other.queue.drain(..).for_each(|segment| self.enqueue(segment));
-        other.queued_bytes = 0;
+        (other.queued_bytes, other.viewed_bytes) = (0, 0);
         if self.tail.is_empty() && self.tail.capacity() < other.tail.len() {
             self.tail = mem::take(&mut other.tail);
         } else {
@@ -220,6 +239,12 @@ impl Reply {
     #[inline]
     pub(crate) fn held_bytes(&self) -> usize {
         self.queued_bytes + self.tail.len()
+    }
+
+    /// The part of [`Reply::held_bytes`] that is in frozen views.
+    #[inline]
+    pub(crate) fn viewed_bytes(&self) -> usize {
+        self.viewed_bytes
     }
 
     /// Where what is written next will start, for [`Reply::hold_from`].
@@ -241,7 +266,7 @@ impl Reply {
     pub(crate) fn discard(&mut self, spare: &mut Vec<u8>) {
         self.tail.clear();
         self.queue.clear();
-        self.queued_bytes = 0;
+        (self.queued_bytes, self.viewed_bytes) = (0, 0);
         self.return_buffer(spare);
     }
 
@@ -326,17 +351,22 @@ impl Reply {
             reclaim::later(view);
         }
         self.queued_bytes += piece.queued_bytes;
+        self.viewed_bytes += piece.viewed_bytes;
         piece.queue.drain(..).rev().for_each(|segment| self.queue.push_front(segment));
     }
 
     fn enqueue(&mut self, segment: Segment) {
         self.seal();
         self.queued_bytes += segment.held_bytes();
+        self.viewed_bytes += segment.viewed_bytes();
         self.queue.push_back(segment);
     }
 
     fn dequeue(&mut self) -> Option<Segment> {
-        self.queue.pop_front().inspect(|segment| self.queued_bytes -= segment.held_bytes())
+        let segment = self.queue.pop_front()?;
+        self.queued_bytes -= segment.held_bytes();
+        self.viewed_bytes -= segment.viewed_bytes();
+        Some(segment)
     }
 
     /// Moves the tail into the queue.
@@ -366,6 +396,10 @@ impl Segment {
             Self::Shared(bytes) => Some(bytes),
             Self::View(_) | Self::Hold(_) => None,
         }
+    }
+
+    fn viewed_bytes(&self) -> usize {
+        if let Self::View(view) = self { view.held_bytes } else { 0 }
     }
 
     fn held_bytes(&self) -> usize {
@@ -416,7 +450,7 @@ mod tests {
                 }
             }
         }
-        assert_eq!(reply.held_bytes(), 0);
+        assert_eq!((reply.held_bytes(), reply.viewed_bytes()), (0, 0));
         assert!(sent == expected.tail);
     }
 }

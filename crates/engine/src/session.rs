@@ -2,21 +2,23 @@
 
 mod batch;
 mod dispatch;
+mod limits;
 mod prefetch;
 mod state;
 
 use std::io::IoSlice;
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 use std::task::Waker;
 use std::time::Duration;
 
-use ochre_config::OutputLimit;
 use ochre_resp::{Parser, encode};
 
 use self::batch::Batch;
 use self::dispatch::Retry;
+use self::limits::Usage;
 pub(crate) use self::prefetch::Prefetcher;
 pub(crate) use self::state::{Replies, State};
+use crate::client::memory::IDLE_BYTES;
 use crate::client::{Client, ClientId, Peer};
 use crate::command::TABLE;
 use crate::context::Context;
@@ -36,8 +38,7 @@ pub struct Session {
     reply: Reply,
     state: State,
     retry: Retry,
-    /// Since when, in Unix milliseconds, the output has been over its soft limit.
-    over_soft_limit_ms: Option<i64>,
+    usage: Usage,
 }
 
 #[derive(Debug)]
@@ -77,8 +78,8 @@ pub struct Refusal(pub Vec<u8>);
 const BATCHES_PER_TURN: usize = 128;
 /// A turn also ends with the first batch after this long.
 const MAX_TURN_MS: i64 = 2;
-/// The most input, and the most output, that may wait for a client that has not authenticated.
-const MAX_UNAUTHENTICATED_BYTES: usize = 1 << 20;
+/// Up to this much input may be in a buffer of the thread, and so counts only if it is left over.
+const MAX_BORROWED_BYTES: usize = 256 * 1024;
 
 const PROTECTED: &str = "DENIED ochre is in protected mode: it has no password, so it accepts connections only from \
     this machine. To accept others, set a password with 'requirepass', or, on a network that you trust, start it with \
@@ -98,23 +99,25 @@ impl Session {
         if config.protected_mode && config.requirepass.is_empty() && !peer.is_local() {
             return Err(refuse(PROTECTED));
         }
-        let client = engine.clients.add(peer, waker, engine.read_clock_ms(), config.maxclients as usize);
+        let client = engine.clients.add(engine, peer, waker, config.maxclients as usize);
         let client = client.ok_or_else(|| refuse("ERR max number of clients reached"))?;
         stats.count(Counter::Connections, 1);
-        Ok(Self::with_state(engine, State::new(client, config.requirepass.is_empty())))
+        let mut session = Self::with_state(engine, State::new(client, config.requirepass.is_empty()));
+        session.usage.share.set(engine, IDLE_BYTES);
+        Ok(session)
     }
 
     /// One for the commands of a file. No other client can see it, and no limit applies to it.
     pub(crate) fn for_replay(engine: &Arc<Engine>) -> Self {
-        let client = Client::new(ClientId(u64::MAX), Peer::default(), Waker::noop().clone(), 0);
+        let client = Client::new(Weak::new(), ClientId(u64::MAX), Peer::default(), Waker::noop().clone(), 0);
         let mut state = State::new(Arc::new(client), true);
         state.is_replaying = true;
         Self::with_state(engine, state)
     }
 
     fn with_state(engine: &Arc<Engine>, state: State) -> Self {
-        let (parser, reply, retry) = Default::default();
-        Self { engine: Arc::clone(engine), parser, reply, state, retry, over_soft_limit_ms: None }
+        let (parser, reply, retry, usage) = Default::default();
+        Self { engine: Arc::clone(engine), parser, reply, state, retry, usage }
     }
 
     /// Drops the replies of a replay, and gives the error that ends it, if there is one.
@@ -136,6 +139,9 @@ impl Session {
 
     /// Executes the whole requests at the start of `input`, as far as it can without waiting.
     pub fn execute(&mut self, lane: &mut Lane, input: &[u8]) -> Progress {
+        if input.len() > MAX_BORROWED_BYTES && !self.state.is_replaying {
+            self.account_input(input.len());
+        }
         let Self { engine, parser, reply, state, retry, .. } = self;
         lane.settings.refresh(engine);
         // Replies that turn out to need a hold start here or, should the gate come on meanwhile, at the very front.
@@ -171,11 +177,14 @@ impl Session {
         }
         state.traffic.bytes_in += consumed as u64;
         lane.share.stats.count(Counter::InputBytes, consumed);
-        state.publish(reply, input.len() - consumed, (!input.is_empty()).then_some(now_ms));
+        let held_bytes = state.publish(reply, input.len() - consumed, (!input.is_empty()).then_some(now_ms));
         reply.return_buffer(&mut lane.spare_output);
-        let is_within_limits = self.state.is_replaying
-            || self.check_input(lane, input.len() - consumed) && self.check_output(lane, now_ms);
-        Progress { consumed, next: if is_within_limits { next } else { Next::Abort } }
+        if !self.state.is_replaying {
+            self.check_input(&lane.settings, input.len() - consumed);
+            self.check_output(&lane.settings, now_ms);
+            self.account(held_bytes);
+        }
+        Progress { consumed, next: if self.state.client.is_killed() { Next::Abort } else { next } }
     }
 
     pub fn has_output(&self) -> bool {
@@ -201,65 +210,21 @@ impl Session {
     /// Notes that the first `len` bytes of the output were sent.
     pub fn sent(&mut self, lane: &mut Lane, len: usize) {
         self.reply.advance(len);
+        self.note_progress();
         self.reply.return_buffer(&mut lane.spare_output);
         self.state.traffic.bytes_out += len as u64;
         lane.share.stats.count(Counter::OutputBytes, len);
-    }
-
-    /// Tells CLIENT LIST and the idle time-out of progress on output that could not all be sent at once.
-    pub fn report_output(&self) {
-        let mut details = self.state.client.details();
-        details.output_bytes = self.reply.held_bytes();
-        details.active_ms = self.engine.read_clock_ms();
     }
 
     /// Whether a request has been received that will be executed without more input, other than by waiting for a key.
     pub fn is_delayed(&self) -> bool {
         self.retry.is_pending()
     }
-
-    #[inline]
-    fn check_input(&self, lane: &Lane, unread: usize) -> bool {
-        let config = &lane.settings;
-        let limit = if self.state.must_authenticate(config) {
-            MAX_UNAUTHENTICATED_BYTES
-        } else {
-            config.client_query_buffer_limit
-        };
-        let is_within = unread + self.state.transaction.as_ref().map_or(0, |transaction| transaction.bytes()) <= limit;
-        if !is_within {
-            self.disconnecting(lane, Counter::InputLimitDisconnections, "client-query-buffer-limit");
-        }
-        is_within
-    }
-
-    #[inline]
-    fn check_output(&mut self, lane: &Lane, now_ms: i64) -> bool {
-        let limits = &lane.settings.client_output_buffer_limit;
-        let OutputLimit { hard_bytes, soft_bytes, soft_seconds } =
-            if self.state.subscriptions.is_empty() { limits.normal } else { limits.pubsub };
-        let is_stranger = self.state.must_authenticate(&lane.settings);
-        let hard_bytes = if is_stranger { MAX_UNAUTHENTICATED_BYTES as u64 } else { hard_bytes };
-        let reaches = |limit: u64| limit != 0 && self.reply.held_bytes() as u64 >= limit;
-        self.over_soft_limit_ms = reaches(soft_bytes).then(|| self.over_soft_limit_ms.unwrap_or(now_ms));
-        let is_overdue = |since_ms: i64| now_ms.abs_diff(since_ms) > soft_seconds.saturating_mul(1000);
-        let is_within = !reaches(hard_bytes) && !self.over_soft_limit_ms.is_some_and(is_overdue);
-        if !is_within {
-            self.disconnecting(lane, Counter::OutputLimitDisconnections, "client-output-buffer-limit");
-        }
-        is_within
-    }
-
-    #[cold]
-    fn disconnecting(&self, lane: &Lane, counter: Counter, parameter: &str) {
-        let client = &self.state.client;
-        lane.share.stats.count(counter, 1);
-        tracing::warn!("Closing client {} at {}, which went past {parameter}", client.id.0, client.peer.address);
-    }
 }
 
 impl Drop for Session {
     fn drop(&mut self) {
+        self.usage.share.set(&self.engine, 0);
         self.state.close(&self.engine);
     }
 }

@@ -24,6 +24,7 @@ pub(crate) enum Counter {
     ExpiredKeys,
     ExpiredFields,
     EvictedScripts,
+    EvictedClients,
     Connections,
     RejectedConnections,
     InputLimitDisconnections,
@@ -122,6 +123,11 @@ impl Engine {
     pub(crate) fn counter(&self, counter: Counter) -> i64 {
         let baseline = self.gauges.baseline[counter as usize].load(Ordering::Acquire);
         self.lifetime_counter(counter) - baseline
+    }
+
+    /// Counts a rare event from any thread.
+    pub(crate) fn count_without_lane(&self, counter: Counter) {
+        self.gauges.baseline[counter as usize].fetch_sub(1, Ordering::Release);
     }
 
     pub(crate) fn lifetime_counter(&self, counter: Counter) -> i64 {

@@ -49,6 +49,8 @@ pub(crate) struct Tracking {
     /// Whether CLIENT CACHING has reversed the mode's default for the next command or transaction.
     pub(crate) is_reversed: bool,
     pub(crate) prefixes: BTreeSet<Box<[u8]>>,
+    /// What the prefixes take.
+    pub(crate) bytes: usize,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]

@@ -10,6 +10,7 @@ use std::mem;
 use std::pin::{Pin, pin};
 use std::sync::Arc;
 use std::task::{Context, Poll, ready};
+use std::time::Duration;
 
 use ochre_engine::{Engine, Lane, Next, Peer, Refusal, Session};
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
@@ -87,6 +88,7 @@ impl<S: AsyncRead + AsyncWrite + Unpin> Connection<S> {
             return Poll::Ready(Ok(()));
         }
         let is_flushed = self.write(&mut thread.lane, cx)?.is_ready();
+        let review = self.report_output(&thread.lane, is_flushed);
         let is_over = match self.next {
             Next::Read => self.is_at_end && is_flushed,
             Next::Finish => is_flushed,
@@ -97,8 +99,8 @@ impl<S: AsyncRead + AsyncWrite + Unpin> Connection<S> {
         if is_over || self.is_at_end && self.session.is_stalled() {
             return Poll::Ready(Ok(()));
         }
-        self.timer =
-            if let Next::Wait(Some(timeout)) = self.next { Some(Box::pin(tokio::time::sleep(timeout))) } else { None };
+        let timeout = if let Next::Wait(timeout) = self.next { timeout } else { None };
+        self.timer = timeout.into_iter().chain(review).min().map(|timeout| Box::pin(tokio::time::sleep(timeout)));
         let is_due = self.timer.as_mut().is_some_and(|timer| timer.as_mut().poll(cx).is_ready());
         // Only a read that finds nothing arranges a wake-up. After a short read, that takes no system call.
         if !is_drained {
@@ -158,17 +160,15 @@ impl<S: AsyncRead + AsyncWrite + Unpin> Connection<S> {
         }
     }
 
+    /// Says when the limits on output that is left over must be looked at again.
     #[inline]
-    fn write(&mut self, lane: &mut Lane, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
-        let written = self.write_some(lane, cx);
-        if mem::replace(&mut self.is_backed_up, written.is_pending()) || written.is_pending() {
-            self.session.report_output();
-        }
-        written
+    fn report_output(&mut self, lane: &Lane, is_flushed: bool) -> Option<Duration> {
+        let was_backed_up = mem::replace(&mut self.is_backed_up, !is_flushed);
+        if was_backed_up || !is_flushed { self.session.report_output(lane) } else { None }
     }
 
     #[inline]
-    fn write_some(&mut self, lane: &mut Lane, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
+    fn write(&mut self, lane: &mut Lane, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
         let mut total = 0;
         while self.session.has_output() {
             if total >= WRITE_BYTES_PER_TURN {

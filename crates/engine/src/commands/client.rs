@@ -184,7 +184,8 @@ fn describe(text: &mut String, client: &Client, details: &Details, now_ms: i64) 
     let flags: String = letters.into_iter().filter_map(|(letter, applies)| applies.then_some(letter)).collect();
     let seconds_since = |ms: i64| (now_ms - ms).max(0) / 1000;
     let (peer, [sub, psub, ssub], traffic) = (&client.peer, details.subscriptions, details.traffic);
-    let (input, output, queued) = (details.input_bytes, details.output_bytes, details.queued_bytes);
+    let mail = client.mail_bytes();
+    let (input, output, queued) = (details.input_bytes, details.output_bytes + mail, details.queued_bytes);
     write!(text, "id={} addr={} laddr={} fd={} ", client.id.0, peer.address, peer.local_address, peer.descriptor)?;
     write!(
         text,
@@ -206,7 +207,12 @@ fn describe(text: &mut String, client: &Client, details: &Details, now_ms: i64) 
         "qbuf={input} qbuf-free=0 argv-mem=0 multi-mem={queued} rbs=0 rbp=0 obl=0 oll={} ",
         usize::from(output > 0)
     )?;
-    write!(text, "omem={output} tot-mem={} events={} ", input + output + queued, if output > 0 { "rw" } else { "r" })?;
+    write!(
+        text,
+        "omem={output} tot-mem={} events={} ",
+        details.held_bytes() + mail,
+        if output > 0 { "rw" } else { "r" }
+    )?;
     let command = details.last_command.map_or("NULL", |command| &command.name);
     write!(text, "cmd={command} user=default redir={} ", tracking::redirect_id(route.as_ref()))?;
     write!(
@@ -307,6 +313,7 @@ fn unblock(cx: &mut Context<'_>, args: Args<'_>) -> Outcome {
 
 fn no_evict(cx: &mut Context<'_>, args: Args<'_>) -> Outcome {
     cx.session.client.details().no_evict = switch(args[2])?;
+    cx.engine.evict_clients();
     cx.reply.ok();
     Ok(())
 }

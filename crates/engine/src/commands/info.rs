@@ -154,6 +154,7 @@ fn memory(cx: &Context<'_>, report: &mut Report) {
     report.add("number_of_cached_scripts", scripts.sources);
     report.add("number_of_functions", functions.functions);
     report.add("number_of_libraries", functions.sources);
+    report.add("mem_clients_normal", cx.engine.client_memory_bytes());
     report.add("mem_allocator", "jemalloc");
     report.add("lazyfree_pending_objects", reclaim::PENDING.load(Ordering::Acquire));
     report.add("lazyfreed_objects", reclaim::FREED.load(Ordering::Relaxed));
@@ -168,6 +169,7 @@ fn stats(cx: &Context<'_>, report: &mut Report) {
         ("rejected_connections", Counter::RejectedConnections),
         ("expired_subkeys", Counter::ExpiredFields),
         ("expired_keys", Counter::ExpiredKeys),
+        ("evicted_clients", Counter::EvictedClients),
         ("evicted_scripts", Counter::EvictedScripts),
         ("keyspace_hits", Counter::Hits),
         ("keyspace_misses", Counter::Misses),

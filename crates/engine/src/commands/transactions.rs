@@ -4,6 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use crate::args::Args;
+use crate::client::memory::registration_bytes;
 use crate::command::{Flags, commands};
 use crate::context::Context;
 use crate::db::EffectState;
@@ -125,6 +126,7 @@ fn watch(cx: &mut Context<'_>, args: Args<'_>) -> Outcome {
     let watch = cx.session.watch.get_or_insert_default();
     for key in args.keys(1..args.len()) {
         if watch.names.insert((cx.db.id, key.name.into())) {
+            watch.bytes += registration_bytes(&key);
             // A key that is dead already goes now, or its removal would count as a change.
             cx.db.peek(key);
             watch.registrations.push(cx.db.held.get(key.shard()).add_watcher(cx.db.id, key, Arc::clone(&watch.flag)));

@@ -10,6 +10,7 @@ use ochre_config::Config;
 use super::{Next, dispatch};
 use crate::args::Args;
 use crate::blocking::Blocked;
+use crate::client::memory::registration_bytes;
 use crate::client::{Client, Traffic};
 use crate::command::{Command, Flags};
 use crate::diagnostics::SlowEntry;
@@ -89,6 +90,7 @@ pub(crate) struct Watch {
     pub(crate) flag: Arc<AtomicBool>,
     pub(crate) registrations: Vec<Registration>,
     pub(crate) names: HashSet<(DbId, Box<[u8]>)>,
+    pub(crate) bytes: usize,
 }
 
 impl State {
@@ -180,8 +182,9 @@ impl State {
         self.publish(reply, 0, Some(now_ms));
     }
 
+    /// Gives the memory that the session holds.
     #[inline]
-    pub(super) fn publish(&self, reply: &Reply, input_bytes: usize, active_ms: Option<i64>) {
+    pub(super) fn publish(&self, reply: &Reply, input_bytes: usize, active_ms: Option<i64>) -> usize {
         let mut details = self.client.details();
         details.active_ms = active_ms.unwrap_or(details.active_ms);
         details.last_command = self.last_command;
@@ -189,13 +192,17 @@ impl State {
         details.protocol = reply.protocol;
         details.traffic = self.traffic;
         details.input_bytes = input_bytes;
-        details.output_bytes = 0;
+        details.registered_bytes = self.subscriptions.bytes()
+            + self.watch.as_ref().map_or(0, |watch| watch.bytes)
+            + self.tracking.as_ref().map_or(0, |tracking| tracking.bytes)
+            + self.blocked.as_ref().map_or(0, |blocked| blocked.registrations.len() * registration_bytes(b""));
         details.subscriptions = self.subscriptions.counts();
         details.queued_commands = self.transaction.as_ref().map(|transaction| transaction.len());
         details.queued_bytes = self.transaction.as_ref().map_or(0, |transaction| transaction.bytes());
         details.watched_keys = self.watch.as_ref().map_or(0, |watch| watch.names.len());
         details.no_touch = self.no_touch;
         details.is_monitor = self.is_monitor;
+        details.held_bytes()
     }
 
     /// Why the next request must not start yet. This ends a wait that has been answered or has timed out.

@@ -7,6 +7,7 @@ use std::sync::Arc;
 use super::switch;
 use crate::args::{Args, Keyword, integer};
 use crate::client::ClientId;
+use crate::client::memory::registration_bytes;
 use crate::command::commands;
 use crate::context::Context;
 use crate::error::{CommandError, Outcome};
@@ -83,10 +84,11 @@ fn tracking(cx: &mut Context<'_>, args: Args<'_>) -> Outcome {
         prefixes.push(b"");
     }
     cx.engine.start_tracking(&cx.session.client, route, prefixes.iter().copied());
-    let new = || Box::new(Tracking { mode, is_reversed: false, prefixes: BTreeSet::new() });
+    let new = || Box::new(Tracking { mode, is_reversed: false, prefixes: BTreeSet::new(), bytes: 0 });
     let tracking = cx.session.tracking.get_or_insert_with(new);
     tracking.mode = mode;
-    tracking.prefixes.extend(prefixes.into_iter().map(Box::from));
+    let added = prefixes.into_iter().filter(|&prefix| tracking.prefixes.insert(prefix.into()));
+    tracking.bytes += added.map(registration_bytes).sum::<usize>();
     cx.session.is_unusual = true;
     cx.reply.ok();
     Ok(())
