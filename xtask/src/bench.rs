@@ -3,6 +3,7 @@
 //! A shared machine's speed drifts by a factor of two within minutes, so no figure stands alone. Contestants take many
 //! short turns in shuffled order, ratios are formed within a round, and the median over rounds is reported.
 
+mod big_keys;
 mod expiry;
 mod load;
 mod machine;
@@ -55,6 +56,8 @@ enum Section {
     Scaling,
     /// What a background save costs the clients, and how long saving and loading take
     Persistence,
+    /// How long other clients wait while a huge value is read, combined or freed
+    BigKeys,
 }
 
 pub(crate) fn run(options: &Options) -> anyhow::Result<()> {
@@ -77,6 +80,7 @@ pub(crate) fn run(options: &Options) -> anyhow::Result<()> {
             Section::Memory => memory::measure(&bench),
             Section::Expiry => expiry::measure(&bench),
             Section::Persistence => persistence::measure(&bench),
+            Section::BigKeys => big_keys::measure(&bench),
             Section::Scaling => scaling::measure(&bench),
         }?;
         if !table.is_empty() {
