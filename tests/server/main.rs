@@ -4,7 +4,9 @@
 mod access;
 mod bad_input;
 mod bank;
+mod big_keys;
 mod blocking;
+mod client_memory;
 mod concurrency;
 mod journal;
 mod limits;

@@ -7,6 +7,7 @@ mod deferred;
 mod effects;
 mod notifications;
 mod recording;
+mod speculation;
 mod typed;
 mod whole;
 

@@ -42,6 +42,7 @@ command_errors! {
     NotFloat => "ERR value is not a valid float",
     NotPositive => "ERR value is out of range, must be positive",
     OutOfRange => "ERR value is out of range",
+    EndlessReply => "ERR value is out of range, the reply would be longer than 'proto-max-bulk-len'",
     NumKeysNotPositive => "ERR numkeys should be greater than 0",
     CountNotPositive => "ERR count should be greater than 0",
     NoSuchKey => "ERR no such key",

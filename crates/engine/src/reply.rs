@@ -36,6 +36,8 @@ pub(crate) const MAX_EAGER_ELEMENTS: usize = 1024;
 const PIECE_BYTES: usize = 64 * 1024;
 /// A larger buffer is not worth keeping for the next connection.
 const MAX_SPARE_BYTES: usize = 1 << 20;
+/// A larger segment may be slow to free, and is left to the reclaimer.
+const MAX_FREED_BYTES: usize = 8 << 20;
 
 enum Segment {
     Bytes(Vec<u8>),
@@ -303,7 +305,7 @@ impl Reply {
         while let Some(first) = self.queue.front() {
             let Some(len) = first.bytes().map(<[u8]>::len).filter(|&len| len <= self.sent) else { return };
             self.sent -= len;
-            self.dequeue();
+            self.dequeue().filter(|_| len > MAX_FREED_BYTES).into_iter().for_each(reclaim::later);
         }
         if self.sent == self.tail.len() {
             self.sent = 0;

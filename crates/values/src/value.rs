@@ -75,6 +75,16 @@ impl Entry {
         })
     }
 
+    /// Whether no write has changed the value since `view` was cloned from it. A large value that a view shares moves
+    /// when it is written to, so this is O(1) for those, and false after any write.
+    pub fn has_value_of(&self, view: &Self) -> bool {
+        match (self.body(), view.body()) {
+            (Body::Inline(form, bytes), Body::Inline(old_form, old_bytes)) => form == old_form && bytes == old_bytes,
+            (Body::Large(value), Body::Large(old_value)) => std::ptr::eq(value, old_value),
+            _ => false,
+        }
+    }
+
     /// The bytes that the key and its value take, in O(1).
     pub fn memory_bytes(&self) -> usize {
         self.allocation_size() + self.heap_bytes()

@@ -1,7 +1,7 @@
 //! Strings as arrays of bits.
 //!
-//! A long count or search keeps its lock, after a hand-off. A frozen view would free the lock sooner, but a string is
-//! one piece, so the next SETBIT would copy all of it, which takes longer than counting it.
+//! A long count or search works on a frozen view, with no lock. A string is one piece, so a write that comes meanwhile
+//! copies all of it. A transaction could make any number of such copies, and so counts and searches under its locks.
 
 mod fields;
 mod operations;
@@ -15,8 +15,10 @@ use crate::args::{Args, Keyword, index_range, integer};
 use crate::command::{Command, commands};
 use crate::context::Context;
 use crate::db::{Db, Event};
+use crate::engine::Engine;
 use crate::error::{CommandError, Outcome};
 use crate::key::Key;
+use crate::reply::Reply;
 
 pub(super) fn all() -> impl Iterator<Item = Command> {
     [commands(), fields::commands(), operations::commands()].into_iter().flatten()
@@ -45,6 +47,8 @@ commands! {
 const SETBIT: Event = Event::string("setbit");
 /// How many bytes are read or written for one unit of `Db::expect_work`.
 const BYTES_PER_WORK: usize = 64;
+/// Reading this much takes under a millisecond.
+const MAX_LOCKED_BYTES: usize = 6 << 20;
 
 /// Two indexes, both included, in units of `unit_bits`. Negative ones count from the end.
 struct Span {
@@ -122,10 +126,9 @@ fn bitcount(cx: &mut Context<'_>, args: Args<'_>) -> Outcome {
         }
         _ => return Err(CommandError::Syntax.into()),
     };
-    let bytes = cx.db.string(args.key(1))?.map_or(&[][..], Text::bytes);
-    let bits = if span.start < 0 && span.end < span.start { 0..0 } else { span.bits(bytes) };
-    cx.engine.expect_work(bits.len() / 8 / BYTES_PER_WORK);
-    cx.reply.integer(bitmap::count(bytes, bits));
+    let text = cx.db.string(args.key(1))?.unwrap_or(Text::Inline(&[]));
+    let bits = if span.start < 0 && span.end < span.start { 0..0 } else { span.bits(&text) };
+    answer(cx.engine, cx.reply, cx.is_nested, text, bits, |bytes, bits| bitmap::count(bytes, bits) as i64);
     Ok(())
 }
 
@@ -142,18 +145,38 @@ fn bitpos(cx: &mut Context<'_>, args: Args<'_>) -> Outcome {
         }
         _ => return Err(CommandError::Syntax.into()),
     };
-    let found = match cx.db.string(args.key(1))? {
-        None => (!value).then_some(0),
-        Some(text) => {
-            let bits = span.bits(&text);
-            cx.engine.expect_work(bits.len() / 8 / BYTES_PER_WORK);
-            // Without an end, the search goes on into the zeros after the string.
-            let beyond = (!value && !has_end && !bits.is_empty()).then_some(bits.end);
-            bitmap::position(&text, bits, value).or(beyond)
-        }
+    let Some(text) = cx.db.string(args.key(1))? else {
+        cx.reply.integer(if value { -1 } else { 0 });
+        return Ok(());
     };
-    cx.reply.integer(found.map_or(-1, |bit| bit as i64));
+    answer(cx.engine, cx.reply, cx.is_nested, text, span.bits(&text), move |bytes, bits| {
+        // Without an end, the search goes on into the zeros after the string.
+        let beyond = (!value && !has_end && !bits.is_empty()).then_some(bits.end);
+        bitmap::position(bytes, bits, value).or(beyond).map_or(-1, |bit| bit as i64)
+    });
     Ok(())
+}
+
+/// Replies with what `read` finds in `bits` of a string.
+#[inline]
+fn answer(
+    engine: &Engine,
+    reply: &mut Reply,
+    is_nested: bool,
+    text: Text<'_>,
+    bits: Range<usize>,
+    read: impl FnOnce(&[u8], Range<usize>) -> i64 + Send + 'static,
+) {
+    match text {
+        Text::Shared(bytes) if bits.len() / 8 > MAX_LOCKED_BYTES && !is_nested => {
+            let frozen = bytes.clone();
+            reply.compute(frozen.len(), move |reply| reply.integer(read(&frozen, bits)));
+        }
+        _ => {
+            engine.expect_work(bits.len() / 8 / BYTES_PER_WORK);
+            reply.integer(read(&text, bits));
+        }
+    }
 }
 
 #[cfg(test)]

@@ -7,6 +7,7 @@ use ochre_values::{Collection, Entry, Field, Hash, Kind, Member, Set, SortedSet}
 
 use super::scan::{self, Page, ScanOptions, Scanned};
 use crate::args::{Args, integer_in};
+use crate::client::memory::Limit;
 use crate::context::Context;
 use crate::error::{CommandError, Outcome};
 use crate::reply::{MAX_EAGER_ELEMENTS, Reply};
@@ -68,6 +69,8 @@ pub(super) trait Element: Copy {
 
 /// How much a streamed reply writes before it has to find its place in the view again.
 const STEP_BYTES: usize = 16 * 1024;
+/// An empty string in a reply.
+const MIN_ELEMENT_BYTES: u64 = 6;
 /// About a millisecond of work.
 const MAX_LOOKUPS_ON_WORKER: usize = 10_000;
 
@@ -158,22 +161,29 @@ pub(super) fn write_when_unlocked(
 /// The handler of SSCAN, HSCAN and ZSCAN.
 pub(super) fn scan<F: Family>(cx: &mut Context<'_>, args: Args<'_>) -> Outcome {
     let (key, cursor) = (args.key(1), scan::cursor(args[2])?);
-    let mut page = Page::default();
     let Some(entry) = cx.db.entry(key, F::KIND)? else {
-        page.reply(cx.reply, 0);
+        Page::default().reply(cx.reply, 0);
         return Ok(());
     };
     let scanned = if F::KIND == Kind::Hash { Scanned::Fields } else { Scanned::Members };
-    let options = ScanOptions::parse(args.options(3), scanned)?;
-    let (cursor, elements) = F::view(entry).scan(cursor, options.count);
-    cx.engine.expect_work(elements.len());
-    for element in elements.filter(|element| options.matches(element.name())) {
-        page.push(element.name());
-        if options.with_values {
-            element.push_value(&mut page, F::view(entry).is_packed());
+    let ScanOptions { count, pattern, with_values, .. } = ScanOptions::parse(args.options(3), scanned)?;
+    let write = move |reply: &mut Reply, entry: &Entry, pattern: Option<&[u8]>| {
+        let (mut page, (cursor, elements)) = (Page::default(), F::view(entry).scan(cursor, count));
+        for element in elements.filter(|element| pattern.is_none_or(|it| scan::selects(it, element.name()))) {
+            page.push(element.name());
+            if with_values {
+                element.push_value(&mut page, F::view(entry).is_packed());
+            }
         }
+        page.reply(reply, cursor);
+    };
+    if count <= MAX_LOOKUPS_ON_WORKER {
+        write(cx.reply, entry, pattern);
+    } else {
+        let (frozen, pattern) = (entry.clone(), pattern.map(<[u8]>::to_vec));
+        let (lookups, held_bytes) = (count.min(F::view(entry).iter().len()), frozen.memory_bytes());
+        write_when_unlocked(cx.reply, lookups, held_bytes, move |reply| write(reply, &frozen, pattern.as_deref()));
     }
-    page.reply(cx.reply, cursor);
     Ok(())
 }
 
@@ -189,10 +199,16 @@ pub(super) fn random<F: Family>(cx: &mut Context<'_>, args: Args<'_>) -> Outcome
     let (count, with_values) = random_options(args, F::WITH_VALUES)?;
     let shape = Shape::with_values(with_values, cx.reply);
     let wanted = usize::try_from(count.unsigned_abs()).unwrap_or(usize::MAX);
+    let hard_bytes = if cx.session.script.is_none() { cx.session.client.output_limit(cx.config).hard_bytes } else { 0 };
     match cx.db.entry(args.key(1), F::KIND)? {
         None => cx.reply.array(0),
         Some(entry) if count >= 0 => write_sample::<F>(cx.reply, entry, cx.rng, wanted, shape),
-        Some(_) if wanted > cx.config.proto_max_bulk_len => return Err(CommandError::OutOfRange.into()),
+        // Redis would fill the client's output up to its limit.
+        Some(_) if hard_bytes != 0 && (wanted as u64).saturating_mul(MIN_ELEMENT_BYTES) >= hard_bytes => {
+            cx.session.client.close_for(cx.engine, Limit::Output);
+            cx.reply.array(0);
+        }
+        Some(_) if wanted > cx.config.proto_max_bulk_len => return Err(CommandError::EndlessReply.into()),
         Some(entry) => write_draws::<F>(cx.reply, entry, cx.rng, wanted, shape),
     }
     Ok(())

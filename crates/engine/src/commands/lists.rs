@@ -5,7 +5,7 @@ mod pops;
 
 use std::ops::Range;
 
-use ochre_values::{End, Entry, Kind, List};
+use ochre_values::{End, Entry, Kind, List, ListLimits, ListMut};
 
 use super::collections::write_some;
 use crate::args::{self, Args, Keyword, index_range, integer, integer_in};
@@ -13,6 +13,8 @@ use crate::command::{Command, commands};
 use crate::context::Context;
 use crate::db::Event;
 use crate::error::{CommandError, Outcome};
+use crate::key::Key;
+use crate::lock::Obstacle;
 use crate::reply::{MAX_EAGER_ELEMENTS, Reply};
 
 pub(super) fn all() -> impl Iterator<Item = Command> {
@@ -169,13 +171,12 @@ fn linsert(cx: &mut Context<'_>, args: Args<'_>) -> Outcome {
         b"AFTER" => End::Right,
         _ => return Err(CommandError::Syntax.into()),
     };
-    let Some(mut list) = cx.db.list_mut(key)? else {
+    let Some(len) = cx.db.list_mut(key)?.map(|list| list.view().len()) else {
         cx.reply.integer(0);
         return Ok(());
     };
-    cx.engine.expect_work(list.view().len() / SEARCH_SPEEDUP);
-    if list.insert(side, args[3], args[4], cx.config.list_limits) {
-        cx.reply.integer(list.view().len());
+    if edit(cx, key, len, |list, limits| list.insert(side, args[3], args[4], limits))? {
+        cx.reply.integer(len + 1);
         cx.db.changed(key, Event::list("linsert"));
     } else {
         cx.reply.integer(-1);
@@ -187,10 +188,10 @@ fn lrem(cx: &mut Context<'_>, args: Args<'_>) -> Outcome {
     let (key, count) = (args.key(1), integer_in(args[2], -i64::MAX..=i64::MAX)?);
     let from = if count < 0 { End::Right } else { End::Left };
     let limit = if count == 0 { usize::MAX } else { count.unsigned_abs() as usize };
-    let removed = cx.db.list_mut(key)?.map_or(0, |mut list| {
-        cx.engine.expect_work(list.view().len() / SEARCH_SPEEDUP);
-        list.remove(args[3], from, limit, cx.config.list_limits)
-    });
+    let removed = match cx.db.list_mut(key)?.map(|list| list.view().len()) {
+        Some(len) => edit(cx, key, len, |list, limits| list.remove(args[3], from, limit, limits))?,
+        None => 0,
+    };
     if removed > 0 {
         cx.db.changed(key, Event::list("lrem"));
     }
@@ -200,16 +201,27 @@ fn lrem(cx: &mut Context<'_>, args: Args<'_>) -> Outcome {
 
 fn ltrim(cx: &mut Context<'_>, args: Args<'_>) -> Outcome {
     let (key, start, stop) = (args.key(1), integer(args[2])?, integer(args[3])?);
-    if let Some(mut list) = cx.db.list_mut(key)? {
-        let len = list.view().len();
+    if let Some(len) = cx.db.list_mut(key)?.map(|list| list.view().len()) {
         let kept = index_range(start, stop, len);
-        cx.engine.expect_work((len - kept.len()) / SEARCH_SPEEDUP);
-        list.trim(kept, cx.config.list_limits);
+        edit(cx, key, len - kept.len(), |list, limits| list.trim(kept, limits))?;
         // As in Redis, a trim that removes nothing still notifies and spoils watches.
         cx.db.changed(key, Event::list("ltrim"));
     }
     cx.reply.ok();
     Ok(())
+}
+
+/// Makes a change that passes over up to `elements` of the list at `key`.
+fn edit<R>(
+    cx: &mut Context<'_>,
+    key: Key<'_>,
+    elements: usize,
+    change: impl FnOnce(&mut ListMut<'_>, ListLimits) -> R,
+) -> Result<R, Obstacle> {
+    let limits = cx.config.list_limits;
+    cx.edit_value(elements / SEARCH_SPEEDUP, key, |entry| {
+        change(&mut entry.as_list_mut().expect("the caller checked the type"), limits)
+    })
 }
 
 /// An array of the elements at `indexes`, starting at one end of them. Many are streamed from a frozen view.

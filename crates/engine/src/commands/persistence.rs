@@ -184,17 +184,22 @@ fn restore(cx: &mut Context<'_>, args: Args<'_>) -> Outcome {
         0 => None,
         time => Some(time.saturating_add(if is_absolute { 0 } else { cx.db.now_ms() })),
     };
-    cx.db.expect_work(args[3].len() / BYTES_PER_ELEMENT);
-    let entry = payload::restore(args[3], &key, deadline_ms, &cx.config.limits()).map_err(|fault| match fault {
+    let (limits, style, is_journaling) = (cx.config.limits(), cx.config.style(), cx.db.is_journaling());
+    let restored = cx.speculate(args[3].len() / BYTES_PER_ELEMENT, (!replaces).then_some(key), || {
+        let entry = payload::restore(args[3], &key, deadline_ms, &limits)?;
+        // The payload may be in a version that only one of Redis and Valkey reads.
+        let stored = is_journaling.then(|| payload::dump(&entry, style));
+        Ok((entry, stored))
+    })?;
+    let (entry, stored) = restored.map_err(|fault| match fault {
         Fault::Checksum => CommandError::BadPayloadSeal,
         _ => CommandError::BadPayload,
     })?;
     if deadline_ms.is_some_and(|deadline_ms| cx.db.has_passed(deadline_ms)) {
         cx.db.delete_as_del(key);
+        crate::reclaim::entry(entry);
     } else {
-        // The payload may be in a version that only one of Redis and Valkey reads.
-        let style = cx.config.style();
-        let stored = cx.db.is_journaling().then(|| payload::dump(&entry, style));
+        let stored = stored.or_else(|| cx.db.is_journaling().then(|| payload::dump(&entry, style)));
         let (old, kind) = (cx.db.take(key), entry.kind());
         cx.db.put(key, entry);
         cx.db.changed(key, Event::generic("restore"));

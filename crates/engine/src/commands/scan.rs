@@ -16,7 +16,7 @@ pub(super) enum Scanned {
 pub(super) struct ScanOptions<'a> {
     /// About how many elements to look at, matching or not.
     pub(super) count: usize,
-    pattern: Option<&'a [u8]>,
+    pub(super) pattern: Option<&'a [u8]>,
     pub(super) type_name: Option<&'a [u8]>,
     pub(super) with_values: bool,
 }
@@ -68,6 +68,7 @@ pub(super) fn selects(pattern: &[u8], name: &[u8]) -> bool {
 impl Page {
     pub(super) fn push(&mut self, element: impl AsRef<[u8]>) {
         self.elements.bulk(element);
+        self.elements.close_piece();
         self.len += 1;
     }
 

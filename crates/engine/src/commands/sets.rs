@@ -126,7 +126,7 @@ fn spop(cx: &mut Context<'_>, args: Args<'_>) -> Outcome {
             cx.db.notify(key, SPOP);
             cx.db.delete_as_del(key);
         }
-        Some(len) if count > 0 => pop_some(cx, key, count, len - count),
+        Some(len) if count > 0 => pop_some(cx, key, count, len - count)?,
         _ => cx.reply.set(0),
     }
     Ok(())
@@ -143,22 +143,26 @@ fn pop_one(cx: &mut Context<'_>, key: Key<'_>) -> Outcome {
 }
 
 /// Pops `count` members of a set, which has `left` more.
-fn pop_some(cx: &mut Context<'_>, key: Key<'_>, count: usize, left: usize) {
-    cx.db.expect_work(count * LOOKUP_COST);
-    let entry = cx.db.get_mut(key).expect("the caller found the set");
-    let frozen = entry.clone();
-    let before = Sets::view(&frozen);
-    let popped = before.sample(cx.rng, count);
-    let mut set = entry.as_set_mut().expect("the caller checked the type");
-    popped.iter().for_each(|member| _ = set.remove(member));
-    if !before.is_packed() && count >= left * REBUILD_RATIO {
-        repack(entry, cx.config.set_limits);
-    }
+fn pop_some(cx: &mut Context<'_>, key: Key<'_>, count: usize, left: usize) -> Outcome {
+    let frozen = cx.db.peek(key).expect("the caller found the set").clone();
+    let (before, limits) = (Sets::view(&frozen), cx.config.set_limits);
+    let (mut rng, mut members) = (cx.rng.fork(), Reply::new(cx.reply.protocol));
+    let popped = cx.edit_value(count * LOOKUP_COST, key, |entry| {
+        let popped = before.sample(&mut rng, count);
+        let mut set = entry.as_set_mut().expect("the caller checked the type");
+        popped.iter().for_each(|member| _ = set.remove(member));
+        if !before.is_packed() && count >= left * REBUILD_RATIO {
+            repack(entry, limits);
+        }
+        popped.iter().for_each(|member| members.bulk(member));
+        popped
+    })?;
     cx.reply.set(count);
-    popped.iter().for_each(|member| cx.reply.bulk(member));
+    cx.reply.append(&mut members);
     cx.db.changed(key, SPOP);
     cx.db.journal_in_batches("SREM", key, popped.into_iter());
     reclaim::entry(frozen);
+    Ok(())
 }
 
 /// Turns a table into a `listpack`, if its members fit one.
@@ -287,7 +291,7 @@ mod tests {
             > SADD s a
             (integer) 1
             > SRANDMEMBER s -536870913
-            (error) ERR value is out of range
+            (error) ERR value is out of range, the reply would be longer than 'proto-max-bulk-len'
             > SRANDMEMBER s 9223372036854775807
             ["a"]
         "#,

@@ -1,6 +1,6 @@
 //! SORT and SORT_RO.
 //!
-//! A sort that needs only its own key works on a frozen view, outside the locks. One that reaches other keys takes the
+//! A sort that needs only its own key works on a frozen view, outside the locks. One that reads other keys keeps the
 //! token. Only the elements that LIMIT selects are put in order. ALPHA compares bytes, whatever the locale.
 
 mod options;
@@ -8,7 +8,7 @@ mod options;
 use std::ops::Range;
 
 use ochre_values::number::parse_f64;
-use ochre_values::{Collection, End, Entry, Kind, Text};
+use ochre_values::{Collection, End, Entry, Kind, ListLimits, Text};
 
 use self::options::{Comparison, Ordering, Output, SortOptions};
 use super::collections::{Element, write_some, write_when_unlocked};
@@ -76,14 +76,21 @@ fn sort(cx: &mut Context<'_>, args: Args<'_>, may_store: bool) -> Outcome {
     let (ordering, len) = (options.ordering, len(&source));
     let visited = if ordering.comparison.is_some() { len } else { ordering.window(len).len() };
     let work = visited.saturating_add(ordering.window(len).len().saturating_mul(options.outputs.len() - 1));
-    if !options.roams() {
+    if !options.looks_up() {
         let shown = Vec::from_iter(options.outputs.iter().map(|output| matches!(output, Output::Element)));
-        write_when_unlocked(cx.reply, work, source.memory_bytes(), move |reply| {
-            match select(&source, ordering, |element, weigh| weigh(Some(element))) {
+        let held_bytes = source.memory_bytes();
+        let sorted = move || select(&source, ordering, |element, weigh| weigh(Some(element)));
+        let Some(destination) = options.destination else {
+            write_when_unlocked(cx.reply, work, held_bytes, move |reply| match sorted() {
                 Ok(selection) => selection.write(reply, shown),
                 Err(error) => reply.error(&error),
-            }
-        });
+            });
+            return Ok(());
+        };
+        let limits = cx.config.list_limits;
+        let compute = move || sorted().map(|selection| selection.to_list(&destination, &shown, limits));
+        let result = cx.speculate(work.saturating_mul(STEP_COST), [args.key(1)], compute)??;
+        store(cx, destination, result);
         return Ok(());
     }
     cx.db.expect_work(work.saturating_mul(STEP_COST));
@@ -105,13 +112,14 @@ fn sort(cx: &mut Context<'_>, args: Args<'_>, may_store: bool) -> Outcome {
         let value = output.of(element, &mut cx.db, &mut name).map_or(&[][..], Text::bytes);
         list.push(End::Right, [value], cx.config.list_limits);
     }
+    drop(source);
     store(cx, destination, result);
-    cx.reply.integer(total);
     Ok(())
 }
 
 /// Journals the result and not the request: a replica might break ties, collate or read numbers in another way.
 fn store(cx: &mut Context<'_>, destination: Key<'_>, result: Entry) {
+    cx.reply.integer(len(&result));
     if cx.db.peek(destination).is_some() {
         cx.db.journal(destination, |effect| _ = effect.word("DEL").word(destination));
     }
@@ -223,6 +231,16 @@ impl Strings {
 impl Selection {
     fn iter(&self) -> impl Iterator<Item = &[u8]> {
         self.order.iter().map(|&index| self.elements.get(index))
+    }
+
+    /// A list with, for each element, the element or an empty string for each of `shown`.
+    fn to_list(&self, key: &[u8], shown: &[bool], limits: ListLimits) -> Entry {
+        let mut result = Entry::new_list(key);
+        let mut list = result.as_list_mut().expect("the entry is a new list");
+        for element in self.iter() {
+            shown.iter().for_each(|&is_shown| list.push(End::Right, [if is_shown { element } else { b"" }], limits));
+        }
+        result
     }
 
     /// An array with, for each element, the element or a null for each of `shown`.

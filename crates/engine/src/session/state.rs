@@ -46,6 +46,8 @@ pub(crate) struct State {
     pub(crate) no_touch: bool,
     /// Whether the request at hand passes a pause of writes, because its scripts declare that they make none.
     pub(crate) is_declared_read_only: bool,
+    /// Whether the request at hand has computed without its locks in vain, and may not do so again.
+    pub(crate) must_keep_locks: bool,
     /// Present while the commands come from a script.
     pub(crate) script: Option<InScript>,
     pub(super) last_command: Option<&'static Command>,
@@ -112,6 +114,7 @@ impl State {
             is_closing: false,
             no_touch: false,
             is_declared_read_only: false,
+            must_keep_locks: false,
             script: None,
             last_command: None,
             traffic: Traffic::default(),
@@ -128,7 +131,9 @@ impl State {
         !self.is_authenticated && !config.requirepass.is_empty()
     }
 
+    /// Call this when a request on the careful path is done with.
     pub(super) fn review(&mut self) {
+        self.must_keep_locks = false;
         self.is_unusual = !self.is_authenticated
             || self.is_monitor
             || self.replies != Replies::On

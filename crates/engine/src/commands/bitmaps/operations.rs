@@ -24,11 +24,10 @@ fn bitop(cx: &mut Context<'_>, args: Args<'_>) -> Outcome {
     cx.db.expect_work(args.len() * 10);
     let views = args.keys(3..args.len()).map(|key| Ok(cx.db.entry(key, Kind::String)?.cloned()));
     let views = views.collect::<Result<Vec<_>, CommandError>>()?;
-    let sources: Vec<_> =
-        views.iter().map(|view| view.as_ref().and_then(Entry::as_string).map_or(&[][..], Text::bytes)).collect();
-    cx.db.expect_work(sources.iter().map(|source| source.len()).sum::<usize>() / BYTES_PER_WORK);
-    let result = bitmap::combine(operation, &sources);
-    drop(views);
+    let work = views.iter().map(|view| bytes_of(view.as_ref()).len()).sum::<usize>() / BYTES_PER_WORK;
+    let result = cx.speculate(work, args.keys(3..args.len()), move || {
+        bitmap::combine(operation, &Vec::from_iter(views.iter().map(|view| bytes_of(view.as_ref()))))
+    })?;
     cx.reply.integer(result.len());
     if result.is_empty() {
         cx.db.delete_as_del(destination);
@@ -40,6 +39,10 @@ fn bitop(cx: &mut Context<'_>, args: Args<'_>) -> Outcome {
         journal(&mut cx.db, args, operation);
     }
     Ok(())
+}
+
+fn bytes_of(string: Option<&Entry>) -> &[u8] {
+    string.and_then(Entry::as_string).map_or(&[], Text::bytes)
 }
 
 fn operation(args: Args<'_>) -> Result<Operation, CommandError> {

@@ -74,12 +74,15 @@ fn search(cx: &mut Context<'_>, args: Args<'_>, dialect: Dialect) -> Outcome {
     let work: usize = candidates.iter().map(Range::len).sum();
     match (source, query.store) {
         (_, Some(Store { key_at, scores_by_distance })) => {
-            cx.engine.expect_work(work * MEMBER_WORK);
-            let score = |hit: &Hit<'_>| if scores_by_distance { hit.distance_m / query.area.unit_m } else { hit.score };
-            let hits = set.map(|set| select(&query, set, &candidates)).unwrap_or_default();
-            let (destination, members) = (args.key(key_at), hits.iter().map(|hit| (hit.member, score(hit))));
-            let result = Entry::sorted_set_from(&destination, members, |score, _| score, cx.config.sorted_set_limits);
-            cx.reply.integer(hits.len());
+            let (frozen, destination, limits) = (source.cloned(), args.key(key_at), cx.config.sorted_set_limits);
+            let result = cx.speculate(work * MEMBER_WORK, [args.key(dialect.source_at())], move || {
+                let unit_m = query.area.unit_m;
+                let score = |hit: &Hit<'_>| if scores_by_distance { hit.distance_m / unit_m } else { hit.score };
+                let hits = frozen.as_ref().map(|entry| select(&query, SortedSets::view(entry), &candidates));
+                let members = hits.iter().flatten().map(|hit| (hit.member, score(hit)));
+                Entry::sorted_set_from(&destination, members, |score, _| score, limits)
+            })?;
+            cx.reply.integer(SortedSets::view(&result).len());
             let event = if dialect == Dialect::SearchStore { "geosearchstore" } else { "georadiusstore" };
             store(&mut cx.db, destination, result, event);
         }

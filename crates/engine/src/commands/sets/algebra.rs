@@ -85,11 +85,10 @@ fn combine(cx: &mut Context<'_>, args: Args<'_>, operation: Operation) -> Outcom
 
 fn store(cx: &mut Context<'_>, args: Args<'_>, operation: Operation, event: &'static str) -> Outcome {
     let (destination, expression) = (args.key(1), Expression::freeze(cx, args, 2..args.len(), operation)?);
-    cx.db.expect_work(expression.work() * LOOKUP_COST);
-    let result = expression.to_entry(&destination);
+    let work = expression.work() * LOOKUP_COST;
+    let result = cx.speculate(work, args.keys(2..args.len()), move || expression.to_entry(&destination))?;
     cx.reply.integer(Sets::view(&result).len());
     cx.db.store(destination, result, Event::set(event));
-    expression.sets.into_iter().for_each(crate::reclaim::entry);
     Ok(())
 }
 

@@ -86,8 +86,12 @@ impl<'a> SortOptions<'a> {
 
     /// Whether the command touches keys other than the one that it sorts.
     pub(super) fn roams(&self) -> bool {
-        let looks_up = |output: &Output<'_>| matches!(output, Output::Lookup(_));
-        self.by.is_some() || self.destination.is_some() || self.outputs.iter().any(looks_up)
+        self.destination.is_some() || self.looks_up()
+    }
+
+    /// Whether it reads keys that its elements name.
+    pub(super) fn looks_up(&self) -> bool {
+        self.by.is_some() || self.outputs.iter().any(|output| matches!(output, Output::Lookup(_)))
     }
 }
 

@@ -131,12 +131,13 @@ fn zintercard(cx: &mut Context<'_>, args: Args<'_>) -> Outcome {
 
 fn store(cx: &mut Context<'_>, args: Args<'_>, operation: Operation, event: &'static str) -> Outcome {
     let (destination, job) = (args.key(1), Job::parse(cx, args, operation, Purpose::Store)?);
-    cx.db.expect_work(job.visits().saturating_mul(MEMBER_WORK));
-    let result = Entry::sorted_set_from(&destination, job.members(), |score, _| score, cx.config.sorted_set_limits);
+    let (work, sources) = (job.visits().saturating_mul(MEMBER_WORK), args.keys(3..3 + job.inputs.len()));
+    let (limits, aggregate) = (cx.config.sorted_set_limits, job.aggregate);
+    // The destination may be an input, so the job goes first, or its view would be left as the last owner of a large value.
+    let compute = move || Entry::sorted_set_from(&destination, job.members(), |score, _| score, limits);
+    let result = cx.speculate(work, sources, compute)?;
     // Valkey does not know AGGREGATE COUNT.
-    let spelled_out = (job.aggregate == Aggregate::Count && cx.db.is_journaling()).then(|| result.clone());
-    // The destination may be an input, and the view of it must not be left as the last owner of a large value.
-    drop(job);
+    let spelled_out = (aggregate == Aggregate::Count && cx.db.is_journaling()).then(|| result.clone());
     cx.reply.integer(SortedSets::view(&result).len());
     if result.is_empty_collection() {
         cx.db.delete_as_del(destination);

@@ -195,15 +195,17 @@ fn zrange(cx: &mut Context<'_>, args: Args<'_>, preset: Option<(By, Order)>) -> 
 
 fn zrangestore(cx: &mut Context<'_>, args: Args<'_>) -> Outcome {
     let (destination, source, query) = (args.key(1), args.key(2), Query::parse(args, 3, None)?);
-    let ranks = cx.db.sorted_set(source)?.map_or(0..0, |set| query.ranks(set));
-    cx.reply.integer(ranks.len());
-    if ranks.is_empty() {
+    let found = cx.db.entry(source, Kind::SortedSet)?.map(|entry| (entry, query.ranks(SortedSets::view(entry))));
+    let Some((entry, ranks)) = found.filter(|(_, ranks)| !ranks.is_empty()) else {
+        cx.reply.integer(0);
         cx.db.delete_as_del(destination);
         return Ok(());
-    }
-    cx.db.expect_work(ranks.len() * MEMBER_WORK);
-    let members = cx.db.peek(source).into_iter().flat_map(|entry| SortedSets::view(entry).range(ranks.clone()));
-    let result = Entry::sorted_set_from(&destination, members, |score, _| score, cx.config.sorted_set_limits);
+    };
+    let (frozen, limits, wanted) = (entry.clone(), cx.config.sorted_set_limits, ranks.clone());
+    let result = cx.speculate(ranks.len() * MEMBER_WORK, [source], move || {
+        Entry::sorted_set_from(&destination, SortedSets::view(&frozen).range(wanted), |score, _| score, limits)
+    })?;
+    cx.reply.integer(ranks.len());
     cx.db.store(destination, result, Event::sorted_set("zrangestore"));
     if let Bounds::Lex(..) = query.bounds {
         cx.db.journal(destination, |effect| by_rank(effect.word("ZRANGESTORE").word(destination).word(source), ranks));
@@ -221,7 +223,13 @@ fn zremrange(cx: &mut Context<'_>, args: Args<'_>, by: By, event: &'static str) 
     let (key, bounds) = (args.key(1), Bounds::parse(by, args[2], args[3])?);
     let found = cx.db.sorted_set_mut(key)?.map(|set| (set.view().len(), bounds.ranks(set.view(), Order::Forward)));
     let (len, ranks) = found.unwrap_or_default();
-    ranks::remove(&mut cx.db, key, len, ranks.clone(), event);
+    let work = ranks.len() * MEMBER_WORK;
+    if ranks.len() < len && cx.may_unlock_for(work) {
+        cx.edit_value(work, key, |entry| entry.as_sorted_set_mut().map(|mut set| set.remove_range(ranks.clone())))?;
+        cx.db.changed(key, Event::sorted_set(event));
+    } else {
+        ranks::remove(&mut cx.db, key, len, ranks.clone(), event);
+    }
     cx.reply.integer(ranks.len());
     if by == By::Lex && !ranks.is_empty() {
         cx.db.journal(key, |effect| by_rank(effect.word("ZREMRANGEBYRANK").word(key), ranks));
