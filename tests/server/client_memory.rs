@@ -21,6 +21,12 @@ fn listed(operator: &mut impl Connection, name: &str, field: &str) -> Option<usi
     line.split(' ').find_map(|pair| pair.strip_prefix(field)?.strip_prefix('=')?.parse().ok())
 }
 
+/// The connection that saw the server start may not be gone yet.
+fn memory_when_alone(operator: &mut Client) -> usize {
+    wait_until(|| operator.figure("connected_clients") == 1);
+    operator.figure("mem_clients_normal")
+}
+
 /// Sends this much of a request that never ends. The server may close the connection meanwhile.
 fn half_send(client: &mut Client, bytes: usize) {
     _ = client.try_send_raw(format!("*1\r\n${}\r\n{}", 100 * MB, "x".repeat(bytes)));
@@ -30,7 +36,7 @@ fn half_send(client: &mut Client, bytes: usize) {
 fn the_largest_clients_go_first_but_for_those_with_no_evict() {
     let server = ochre().start();
     let mut operator = server.client();
-    let idle = operator.figure("mem_clients_normal");
+    let idle = memory_when_alone(&mut operator);
     let sizes = [("small", MB), ("large", 3 * MB), ("medium", 2 * MB), ("exempt", 4 * MB)];
     let clients = sizes.map(|(name, bytes)| {
         let mut client = named(&server, name);
@@ -58,7 +64,7 @@ fn the_largest_clients_go_first_but_for_those_with_no_evict() {
 fn every_way_of_holding_memory_counts() {
     let server = ochre().args(["--maxmemory-clients", "1mb"]).start();
     let mut operator = server.client();
-    let idle = operator.figure("mem_clients_normal");
+    let idle = memory_when_alone(&mut operator);
     operator.run("SETRANGE long 100000 x");
     let ways = [
         ("MULTI", "SET key #"),

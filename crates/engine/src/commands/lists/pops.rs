@@ -2,7 +2,7 @@
 
 use ochre_values::{End, Kind};
 
-use super::{parse_end, pop_event, view, write_range};
+use super::{SEARCH_SPEEDUP, parse_end, pop_event, view, write_range};
 use crate::args::{self, Args};
 use crate::blocking::Timeout;
 use crate::command::commands;
@@ -97,6 +97,7 @@ fn pop_many(cx: &mut Context<'_>, key: Key<'_>, end: End, count: usize) -> usize
     let len = view(entry).len();
     let count = count.min(len);
     let (popped, kept) = if end == End::Left { (0..count, count..len) } else { (len - count..len, 0..len - count) };
+    cx.engine.expect_work(count / SEARCH_SPEEDUP);
     write_range(cx.reply, entry, popped, end);
     entry.as_list_mut().expect("the caller checked the type").trim(kept, cx.config.list_limits);
     cx.db.changed(key, pop_event(end));
