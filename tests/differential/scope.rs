@@ -7,6 +7,8 @@ const LEFT_OUT: &[(&str, &str)] = &[
     ("client|pause client|unpause client|unblock", "acts on other connections"),
     ("client|reply client|tracking client|caching monitor", "changes which replies come at all; see listeners.rs"),
     ("client|list client|info info role lolwut memory latency slowlog", "describes the server's own internals"),
+    ("hotkeys", "its figures are times; tests/server/incidents.rs compares the rest"),
+    (OWN, "ochre's own"),
     ("command", "compared in command_info.rs; the texts are each server's own"),
     ("config", "the parameters differ, and setting them at random would take the servers apart"),
     ("script|kill function|kill script|debug", "succeeds only beside a busy script, or starts a debugger"),
@@ -20,6 +22,8 @@ const LEFT_OUT: &[(&str, &str)] = &[
 ];
 
 const BLOOM: &str = "bf.add bf.card bf.exists bf.info bf.insert bf.loadchunk bf.madd bf.mexists bf.reserve bf.scandump";
+
+const OWN: &str = "topkeys memory|prefixes";
 
 /// Commands with the `admin` flag that are harmless.
 const HARMLESS: &str = "client|no-evict";
@@ -42,7 +46,7 @@ pub(crate) fn includes(spec: &Spec) -> bool {
 
 /// Whether Redis or Valkey should have a row for it.
 pub(crate) fn has_model(spec: &Spec) -> bool {
-    !lists(BLOOM, spec)
+    !lists(BLOOM, spec) && !lists(OWN, spec)
 }
 
 pub(crate) fn can_fail(spec: &Spec) -> bool {

@@ -8,6 +8,7 @@ mod big_keys;
 mod blocking;
 mod client_memory;
 mod concurrency;
+mod incidents;
 mod journal;
 mod limits;
 mod local;

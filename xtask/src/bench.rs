@@ -5,6 +5,7 @@
 
 mod big_keys;
 mod expiry;
+mod hot_keys;
 mod load;
 mod machine;
 mod memory;
@@ -58,6 +59,8 @@ enum Section {
     Persistence,
     /// How long other clients wait while a huge value is read, combined or freed
     BigKeys,
+    /// Whether TOPKEYS finds the hot keys of a Zipf load, and big keys among a million small ones
+    HotKeys,
 }
 
 pub(crate) fn run(options: &Options) -> anyhow::Result<()> {
@@ -81,6 +84,7 @@ pub(crate) fn run(options: &Options) -> anyhow::Result<()> {
             Section::Expiry => expiry::measure(&bench),
             Section::Persistence => persistence::measure(&bench),
             Section::BigKeys => big_keys::measure(&bench),
+            Section::HotKeys => hot_keys::measure(&bench),
             Section::Scaling => scaling::measure(&bench),
         }?;
         if !table.is_empty() {

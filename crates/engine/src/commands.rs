@@ -11,6 +11,7 @@ mod deadlines;
 mod debug;
 mod geo;
 mod hashes;
+mod hot_keys;
 mod hyperloglog;
 mod info;
 mod introspection;
@@ -31,6 +32,7 @@ mod sort;
 mod sorted_sets;
 mod streams;
 mod strings;
+mod top_keys;
 mod transactions;
 
 use crate::command::Command;
@@ -63,6 +65,8 @@ pub(crate) fn all() -> impl Iterator<Item = Command> {
         .chain(server::commands())
         .chain(persistence::all())
         .chain(monitoring::commands())
+        .chain(hot_keys::commands())
+        .chain(top_keys::commands())
         .chain(latency::commands())
         .chain(memory::commands())
         .chain(debug::commands())

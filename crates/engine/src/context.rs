@@ -105,14 +105,20 @@ impl Context<'_> {
         self.flags_of(command).intersects(Flags::WRITE | Flags::MAY_REPLICATE) && !self.session.is_declared_read_only
     }
 
-    /// Like [`Context::run`], for MONITOR and client-side caching as well.
+    /// Like [`Context::run`], for MONITOR, HOTKEYS and client-side caching as well.
     #[inline(never)]
     fn run_observed(&mut self, command: &'static Command, args: Args<'_>, origin: Origin) -> Result<(), Obstacle> {
         let is_shown = self.db.conditions.contains(Conditions::MONITORED) && !command.is(Flags::ADMIN);
         if is_shown && command.runs_script() {
             self.unshown_script = Some(self.describe_request(command, &args, origin));
         }
+        let (start, reply_start) = (self.db.lap_start, self.reply.held_bytes());
         self.run(command, args, origin).inspect_err(|_| self.unshown_script = None)?;
+        // As in Redis, a script is charged as a whole to the keys that it declares.
+        if self.db.conditions.contains(Conditions::PROFILED) && origin == Origin::Client {
+            let ticks = self.db.lap_start.saturating_sub(start);
+            self.charge_keys(command, args, ticks, self.reply.held_bytes().saturating_sub(reply_start));
+        }
         if command.runs_script() {
             self.show_script();
         } else if is_shown {
@@ -147,6 +153,7 @@ impl Context<'_> {
             self.db.journal_request(args, Audience::All);
         }
         self.conclude(outcome)?;
+        self.note_key_uses(command, args);
         self.db.restart_lap();
         // A thread that has moved to another core may find its counter a little behind.
         let ticks = self.db.lap_start.saturating_sub(start);

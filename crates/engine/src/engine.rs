@@ -14,6 +14,7 @@ use crate::diagnostics::Diagnostics;
 use crate::error::CommandError;
 use crate::gate::Gate;
 use crate::host::Host;
+use crate::hot_keys::Profile;
 use crate::key::CHANNEL_SHARD;
 use crate::lane::LaneShare;
 use crate::lock::Locks;
@@ -40,6 +41,8 @@ pub struct Engine {
     pub(crate) gauges: Gauges,
     pub(crate) stopwatch: Stopwatch,
     pub(crate) diagnostics: Diagnostics,
+    /// The current or the last session of HOTKEYS.
+    pub(crate) profile: Mutex<Option<Profile>>,
     pub(crate) trackers: Trackers,
     pub(crate) pause: Mutex<Option<Pause>>,
     pub(crate) scripts: Scripts,
@@ -79,6 +82,8 @@ bitflags! {
         /// CLIENT PAUSE, which may have run out.
         const PAUSED = 1 << 1;
         const MONITORED = 1 << 2;
+        /// HOTKEYS has a session, which may have run out.
+        const PROFILED = 1 << 16;
         /// DEBUG SLEEP, which holds the token.
         const ASLEEP = 1 << 3;
         /// A script has run for longer than `busy-reply-threshold`.
@@ -149,6 +154,7 @@ impl Engine {
             gauges: Gauges::default(),
             stopwatch: Stopwatch::new(host.cycle_counter()),
             diagnostics: Diagnostics::default(),
+            profile: Mutex::default(),
             trackers: Trackers::default(),
             pause: Mutex::default(),
             scripts: Scripts::default(),

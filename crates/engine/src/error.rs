@@ -246,6 +246,20 @@ command_errors! {
     NackIdCountMismatch => "ERR number of IDs doesn't match numids",
     NackRetryCount => "ERR Invalid RETRYCOUNT value, must be >= 0",
 
+    // HOTKEYS
+    HotKeysRunning => "ERR hotkey tracking session already in progress",
+    HotKeysNotStopped => "ERR hotkey tracking session in progress, stop tracking first",
+    MetricsMissing => "ERR METRICS parameter is required",
+    MetricsCount => "ERR METRICS count must be > 0 and <= 2",
+    MetricsTooFew => "ERR METRICS count does not match number of metric types provided",
+    MetricCpuTwice => "ERR METRICS CPU defined more than once!",
+    MetricNetTwice => "ERR METRICS NET defined more than once!",
+    MetricsUnknown => "ERR METRICS no valid metrics passed. Supported: CPU|NET",
+    HotKeysCount => "ERR COUNT must be between 1 and 64",
+    HotKeysDuration => "ERR DURATION must be between 1 and 1000000",
+    HotKeysSample => "ERR SAMPLE ratio must be positive",
+    HotKeysSlots => "ERR SLOTS parameter cannot be used in non-cluster mode",
+
     // Transactions
     ForbiddenInTransaction => "ERR Command not allowed inside a transaction",
     NestedMulti => "ERR MULTI calls can not be nested",

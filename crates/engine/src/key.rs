@@ -40,7 +40,7 @@ pub(crate) const KEY_SHARDS: u16 = 1024;
 /// A shard without keys. Pub/sub commands lock it, which orders them with transactions and in the journal.
 pub(crate) const CHANNEL_SHARD: ShardId = ShardId(KEY_SHARDS);
 
-const SLOTS: u16 = 16384;
+pub(crate) const SLOTS: u16 = 16384;
 
 impl Slot {
     /// The slot of the key's `{tag}` if it has one that is not empty, or else of the whole key.

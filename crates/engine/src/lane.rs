@@ -9,9 +9,11 @@ use ochre_config::{Config, RdbDialect};
 use ochre_rdb::{Dialect, Limits, Style};
 use ochre_values::stream::{NodeLimits, Retention};
 use ochre_values::{HashLimits, ListLimits, SetLimits, SortedSetLimits};
+use parking_lot::Mutex;
 
 use crate::db::Db;
 use crate::engine::Engine;
+use crate::hot_keys::{ProfileShare, Sampler};
 use crate::journal::{Buffer, Recorder};
 use crate::key::DbId;
 use crate::session::Lookahead;
@@ -35,6 +37,8 @@ pub(crate) struct LaneShare {
     pub(crate) stats: Stats,
     pub(crate) journal: Buffer,
     pub(crate) hand_over: HandOver,
+    pub(crate) sampler: Sampler,
+    pub(crate) profile: Mutex<Option<ProfileShare>>,
     is_taken: AtomicBool,
 }
 
@@ -62,6 +66,8 @@ impl Lane {
                 stats,
                 journal: Buffer::default(),
                 hand_over: HandOver::default(),
+                sampler: Sampler::default(),
+                profile: Mutex::default(),
                 is_taken: true.into(),
             })))
         });

@@ -16,6 +16,7 @@ mod engine;
 mod error;
 mod gate;
 mod host;
+mod hot_keys;
 mod housekeeping;
 mod journal;
 mod key;
@@ -34,6 +35,7 @@ mod snapshot;
 mod stats;
 mod stopwatch;
 mod storage;
+mod survey;
 mod tracking;
 #[cfg(test)]
 mod transcript;

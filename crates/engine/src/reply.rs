@@ -163,6 +163,12 @@ impl Reply {
         encode::map(&mut self.tail, self.protocol, pairs);
     }
 
+    /// Writes a name in a map, for its value to follow.
+    pub(crate) fn field(&mut self, name: &str) -> &mut Self {
+        self.bulk(name);
+        self
+    }
+
     pub(crate) fn set(&mut self, len: usize) {
         encode::set(&mut self.tail, self.protocol, len);
     }

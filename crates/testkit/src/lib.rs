@@ -18,6 +18,7 @@ mod runtime;
 mod server;
 mod value;
 pub mod workload;
+mod zipf;
 
 use std::time::{Duration, Instant};
 
@@ -26,6 +27,7 @@ pub use peer::{Peer, is_ci, workspace_root};
 pub use runtime::{Runtime, examples_folder};
 pub use server::{Server, ServerBuilder, free_port};
 pub use value::Value;
+pub use zipf::Zipf;
 
 /// How long to wait for something that should happen at once. It is long because test machines are busy.
 pub const PATIENCE: Duration = Duration::from_secs(30);

@@ -16,7 +16,8 @@
 //! | 31 | `u32` | `u32` |
 //!
 //! The size of the allocation follows from the lengths, rounded up to the allocator's size class. A change that stays
-//! within the class happens in place.
+//! within the class happens in place. Past 1 KB an allocation is aligned to its class's step, which takes no memory, so
+//! that an address alone can show that an entry is not large.
 #![expect(unsafe_code)]
 
 use std::alloc::{self, Layout};
@@ -61,6 +62,9 @@ const FORM_BITS: usize = 0b0111;
 const LARGE: usize = 0b0111;
 const HAS_DEADLINE: usize = 0b1000;
 const ALIGN: usize = 16;
+/// A larger allocation is aligned to at least an eighth of its size, or to a page.
+const MAX_LOOSE_SIZE: usize = 1024;
+const PAGE: usize = 4096;
 
 const HEADER_LEN: usize = 4;
 const DEADLINE_LEN: usize = size_of::<i64>();
@@ -230,6 +234,13 @@ impl Entry {
     /// The size of the entry's own allocation, without a large value.
     pub(crate) fn allocation_size(&self) -> usize {
         self.extent().size()
+    }
+
+    /// An upper bound on [`Entry::memory_bytes`], from the handle alone.
+    #[inline]
+    pub(crate) fn max_memory_bytes(&self) -> usize {
+        let alignment = 1 << self.address().trailing_zeros();
+        if self.is_large() || alignment >= PAGE { usize::MAX } else { MAX_LOOSE_SIZE.max(8 * alignment) }
     }
 
     /// Whether there is a deadline or a large value. Unlike the other accessors, this does not read the allocation.
@@ -459,7 +470,9 @@ impl Extent {
 
     #[inline]
     fn layout(self) -> Layout {
-        Layout::from_size_align(self.size(), ALIGN).expect("two 32-bit lengths fit an allocation")
+        let size = self.size();
+        let align = if size <= MAX_LOOSE_SIZE { ALIGN } else { PAGE.min(size.next_power_of_two() / 8) };
+        Layout::from_size_align(size, align).expect("two 32-bit lengths fit an allocation")
     }
 }
 

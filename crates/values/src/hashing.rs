@@ -16,6 +16,11 @@ impl KeyHash {
     pub fn of(bytes: &[u8]) -> Self {
         Self(HASHER.hash(bytes) as u32)
     }
+
+    #[inline]
+    pub fn bits(self) -> u32 {
+        self.0
+    }
 }
 
 static HASHER: LazyLock<SipHasher13> = LazyLock::new(|| {

@@ -14,6 +14,7 @@
 mod bucket;
 mod saving;
 mod segment;
+mod survey;
 
 use smallvec::{SmallVec, smallvec};
 

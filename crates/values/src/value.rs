@@ -85,6 +85,18 @@ impl Entry {
         }
     }
 
+    /// The members of a collection, the entries of a stream, the items of a filter or the bytes of a string.
+    pub fn elements(&self) -> u64 {
+        let len = match self.collection() {
+            Some(AnyCollection::List(list)) => Some(list.len()),
+            Some(AnyCollection::Hash(hash)) => Some(hash.len()),
+            Some(AnyCollection::Set(set)) => Some(set.len()),
+            Some(AnyCollection::SortedSet(set)) => Some(set.len()),
+            None => self.as_stream().map(|stream| stream.log().len()).or(self.as_string().map(|text| text.len())),
+        };
+        len.map(|len| len as u64).or(self.as_bloom().map(|filter| filter.items())).unwrap_or(0)
+    }
+
     /// The bytes that the key and its value take, in O(1).
     pub fn memory_bytes(&self) -> usize {
         self.allocation_size() + self.heap_bytes()

@@ -92,7 +92,7 @@ impl Load {
     }
 
     /// `next_batch` gives the numbers of the next pipeline, at most `depth` of them, or none at the end.
-    fn run(
+    pub(super) fn run(
         &mut self,
         request: Request,
         depth: usize,

@@ -1,6 +1,7 @@
 //! INFO.
 
 mod calls;
+mod hot_keys;
 mod persistence;
 
 use std::collections::BTreeSet;
@@ -37,6 +38,7 @@ const SECTIONS: &[(&str, Section)] = &[
     ("Stats", stats),
     ("Replication", replication),
     ("CPU", cpu),
+    ("Hotkeys", hot_keys::report),
     ("Modules", |_, _| {}),
     ("Commandstats", calls::commandstats),
     ("Errorstats", calls::errorstats),

@@ -15,8 +15,8 @@ const GROUP_LEN: usize = 16;
 /// A segment grows when it averages this many entries in a bucket, and shrinks below `SPARSE`.
 const FULL: usize = 7;
 const SPARSE: usize = 2;
-/// How many entries ahead a rebuild loads.
-const PREFETCH_DISTANCE: usize = 12;
+/// How many entries ahead a rebuild or a survey loads.
+pub(super) const PREFETCH_DISTANCE: usize = 12;
 
 #[repr(C)] // What a lookup reads comes first.
 pub(super) struct Segment {
