@@ -63,6 +63,12 @@ fn with_thread<R>(engine: &Engine, work: impl FnOnce(&mut Thread) -> R) -> R {
     })
 }
 
+/// Asks for another turn once the worker has looked at its other sockets. A task that simply wakes itself gets some sixty
+/// turns before tokio does that.
+fn give_way(cx: &mut Context<'_>) {
+    _ = pin!(tokio::task::yield_now()).poll(cx);
+}
+
 struct Connection<S> {
     // The session goes first, so that a client that sees the socket close is no longer listed.
     session: Session,
@@ -108,7 +114,7 @@ impl<S: AsyncRead + AsyncWrite + Unpin> Connection<S> {
             self.keep(thread, 0);
         }
         if is_due || self.next == Next::Yield || !is_drained {
-            cx.waker().wake_by_ref();
+            give_way(cx);
         }
         Poll::Pending
     }
@@ -172,7 +178,7 @@ impl<S: AsyncRead + AsyncWrite + Unpin> Connection<S> {
         let mut total = 0;
         while self.session.has_output() {
             if total >= WRITE_BYTES_PER_TURN {
-                cx.waker().wake_by_ref();
+                give_way(cx);
                 return Poll::Pending;
             }
             let mut slices = [IoSlice::new(&[]); 32];
