@@ -20,7 +20,7 @@ const READ_BYTES: usize = 256 * 1024;
 /// A longer remainder stays in the connection's own buffer instead of being copied in front of the next read.
 const MAX_CARRIED_BYTES: usize = 16 * 1024;
 /// After sending this much, a connection lets the others have a turn.
-const WRITE_BYTES_PER_TURN: usize = 512 * 1024;
+const WRITE_BYTES_PER_TURN: usize = 128 * 1024;
 
 /// Serves a client until either side ends the connection. `register` runs on the worker, whose event loop it joins.
 pub(crate) async fn serve<S>(engine: &'static Arc<Engine>, peer: Peer, register: impl FnOnce() -> io::Result<S>)

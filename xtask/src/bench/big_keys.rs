@@ -116,22 +116,18 @@ fn take_turn(
     let (head, element, copies) = subject.fill;
     let elements = (0..copies).map(|copy| format!(" {}", element.replace('@', &copy.to_string())));
     let words = head.to_owned() + &String::from_iter(elements);
-    Fill::once(Request { words: &words, reply: if subject.is_one_key { ":" } else { "+OK" } }, FILL_REQUESTS)
-        .send_to(server)?;
-    let (mut probe, mut operator, mut payload) = (Probe::new(server), server.client(), None);
+    let fill =
+        Fill::once(Request { words: &words, reply: if subject.is_one_key { ":" } else { "+OK" } }, FILL_REQUESTS);
+    fill.send_to(server)?;
+    let (mut probe, mut operator) = (Probe::new(server), server.client());
     operator.set_timeout(PATIENCE);
-    let measure = |action: &(&str, &str, &str)| {
-        let (&(_, command, reply), mut controls) = (action, Vec::new());
+    let measure = |&(_, command, reply): &(&str, &str, &str)| {
+        let mut controls = Vec::new();
         let waits = Rounds::<1>::play(rounds, |_| {
-            if REMOVALS.contains(action) {
+            if subject.is_one_key && ["none", "string"].contains(&operator.run("TYPE big").text()) {
                 // In ochre a COPY would share its memory with the original, and leave nothing to free.
-                match &payload {
-                    None => payload = Some(operator.run("DUMP big")),
-                    Some(payload) => {
-                        let outcome = operator.call([&b"RESTORE"[..], b"big", b"0", payload.bytes(), b"REPLACE"]);
-                        ensure!(!outcome.is_error(), "RESTORE failed: {outcome}");
-                    }
-                }
+                operator.run("DEL big");
+                fill.send_to(server)?;
             }
             let keys_left = command.starts_with("PEXPIRE").then(|| operator.run("DBSIZE").integer() - 1);
             let start = Instant::now();
@@ -139,7 +135,7 @@ fn take_turn(
                 drain(server, command, reply)?;
                 settle(&mut operator, keys_left)
             })?;
-            let length = start.elapsed().min(MAX_CONTROL);
+            let length = if rounds > 1 { start.elapsed().min(MAX_CONTROL) } else { Duration::ZERO };
             controls.push(probe.longest_wait_ms(|| {
                 thread::sleep(length);
                 Ok(())
