@@ -1,12 +1,7 @@
 //! Limits on memory and on idle connections.
 
-use std::sync::{Arc, Mutex};
-
-use ochre_config::Config;
-use ochre_engine::{Engine, Host, Housekeeper, Memory};
 use ochre_testkit::wait_until;
 
-use crate::local::Local;
 use crate::{Connection, ochre};
 
 const OOM: &str = "OOM command not allowed when used memory > 'maxmemory'.";
@@ -33,30 +28,6 @@ fn writes_are_refused_at_maxmemory_until_there_is_room_again() {
     client.ok(&format!("CONFIG SET maxmemory {limit}"));
     client.ok("FLUSHALL");
     wait_until(|| client.run("SET key value").text() == "OK");
-}
-
-#[test]
-fn a_lifted_limit_holds_though_the_housekeeper_was_just_measuring() {
-    /// Lifts the limit in the middle of a measurement.
-    #[derive(Default)]
-    struct Meddler(Mutex<Option<Local>>);
-
-    impl Host for Meddler {
-        fn memory(&self) -> Memory {
-            let operator = self.0.lock().unwrap().take();
-            operator.into_iter().for_each(|mut operator| operator.ok("CONFIG SET maxmemory 0"));
-            Memory { allocated_bytes: 2, ..Memory::default() }
-        }
-    }
-
-    let host = Arc::new(Meddler::default());
-    let engine = Engine::new(Config::default(), host.clone());
-    let mut client = Local::new(&engine);
-    client.ok("CONFIG SET maxmemory 1");
-    assert_eq!(client.run("SET key value").text(), OOM);
-    *host.0.lock().unwrap() = Some(Local::new(&engine));
-    Housekeeper::new(&engine).pass();
-    client.ok("SET key value");
 }
 
 #[test]

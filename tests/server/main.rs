@@ -12,6 +12,7 @@ mod incidents;
 mod journal;
 mod limits;
 mod local;
+mod memory;
 mod observing;
 mod pubsub;
 mod replay;
@@ -50,9 +51,7 @@ trait Connection {
     /// A field of INFO.
     #[track_caller]
     fn info(&mut self, field: &str) -> String {
-        let report = self.run("INFO");
-        let value = report.text().lines().find_map(|line| line.strip_prefix(field)?.strip_prefix(':'));
-        value.expect("INFO has the field").to_owned()
+        self.run("INFO").info_field(field).expect("INFO has the field").to_owned()
     }
 
     #[track_caller]

@@ -4,6 +4,8 @@
 //! short turns in shuffled order, ratios are formed within a round, and the median over rounds is reported.
 
 mod big_keys;
+mod churn;
+mod eviction;
 mod expiry;
 mod hot_keys;
 mod load;
@@ -53,6 +55,10 @@ enum Section {
     Memory,
     /// How soon keys that nobody reads are gone after their deadline
     Expiry,
+    /// Hit ratios of the eviction policies
+    Eviction,
+    /// The resident size at a limit of 1 GB, while the sizes of values change
+    Churn,
     /// The gain from a second core
     Scaling,
     /// What a background save costs the clients, and how long saving and loading take
@@ -82,6 +88,8 @@ pub(crate) fn run(options: &Options) -> anyhow::Result<()> {
             Section::Speed => speed::measure(&bench),
             Section::Memory => memory::measure(&bench),
             Section::Expiry => expiry::measure(&bench),
+            Section::Eviction => eviction::measure(&bench),
+            Section::Churn => churn::measure(&bench),
             Section::Persistence => persistence::measure(&bench),
             Section::BigKeys => big_keys::measure(&bench),
             Section::HotKeys => hot_keys::measure(&bench),

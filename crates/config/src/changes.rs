@@ -69,7 +69,7 @@ impl Config {
             }
         }
         let changed = named.iter().filter(|(parameter, _)| parameter.differs(self, &config));
-        let notices = notices(&config, changed.map(|&(_, name)| name));
+        let notices = notices(changed.map(|&(_, name)| name));
         Ok((config, notices))
     }
 }

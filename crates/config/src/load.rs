@@ -52,7 +52,7 @@ pub fn load(args: impl IntoIterator<Item = OsString>) -> Result<Loaded, LoadErro
         reader.read_words(option, &Place::CommandLine)?;
     }
     reader.refuse_false_promises()?;
-    let notices = parameter::notices(&reader.config, reader.given.iter().map(|given| given.spelling));
+    let notices = parameter::notices(reader.given.iter().map(|given| given.spelling));
     Ok(Loaded { config: reader.config, file, notices })
 }
 

@@ -59,8 +59,6 @@ pub(crate) enum Support {
     Works,
     /// Accepted and stored, and named in the log.
     NoEffect,
-    /// Works, except that where the condition holds the log explains what happens instead.
-    Caveat(fn(&Config) -> bool, &'static str),
     /// Where the condition holds, the value promises safety that ochre does not provide, for the reason given.
     Refused(fn(&Config) -> bool, &'static str),
 }
@@ -100,20 +98,11 @@ pub(crate) fn find(name: &[u8]) -> Option<(&'static Parameter, &'static str)> {
 
 /// The lines for the log about the names that were given, which are distinct. Names that are not in the table are
 /// directives without effect.
-pub(crate) fn notices(config: &Config, given: impl Iterator<Item = &'static str>) -> Vec<String> {
-    let mut notices = Vec::new();
-    let mut without_effect = Vec::new();
-    for name in given {
-        match find(name.as_bytes()).map(|(parameter, _)| &parameter.support) {
-            None | Some(Support::NoEffect) => without_effect.push(name),
-            Some(Support::Caveat(applies, text)) if applies(config) => notices.push(format!("{name}: {text}")),
-            Some(_) => {}
-        }
-    }
-    if !without_effect.is_empty() {
-        notices.push(format!("Accepted, but without effect in ochre: {}", without_effect.join(", ")));
-    }
-    notices
+pub(crate) fn notices(given: impl Iterator<Item = &'static str>) -> Vec<String> {
+    let has_no_effect =
+        |name: &&str| find(name.as_bytes()).is_none_or(|(parameter, _)| matches!(parameter.support, Support::NoEffect));
+    let names = Vec::from_iter(given.filter(has_no_effect));
+    Vec::from_iter((!names.is_empty()).then(|| format!("Accepted, but without effect in ochre: {}", names.join(", "))))
 }
 
 /// A field's name with hyphens for underscores.

@@ -6,7 +6,7 @@
 use std::path::PathBuf;
 
 use crate::kinds::*;
-use crate::parameter::Support::{Caveat, NoEffect, Refused, Works};
+use crate::parameter::Support::{NoEffect, Refused, Works};
 use crate::parameter::{Parameter, Trait, hyphenate, parameters};
 use crate::types::*;
 
@@ -127,15 +127,12 @@ parameters! {
     // Memory
     /// Zero is no limit.
     maxmemory: u64 = "0", memory(0, u64::MAX as i128), [], Works;
-    maxmemory_policy: MaxmemoryPolicy = "noeviction", KEYWORD, [], Caveat(
-        |c| c.maxmemory_policy != MaxmemoryPolicy::NoEviction,
-        "ochre evicts no keys yet; once memory reaches its limit, writes are refused"
-    );
+    maxmemory_policy: MaxmemoryPolicy = "noeviction", KEYWORD, [], Works;
     maxmemory_clients: ClientMemory = "0", CLIENT_MEMORY, [], Works;
-    maxmemory_samples: u32 = "5", integer(1, 64), [], NoEffect;
-    maxmemory_eviction_tenacity: u32 = "10", integer(0, 100), [], NoEffect;
-    lfu_log_factor: u32 = "10", COUNT, [], NoEffect;
-    lfu_decay_time: u32 = "1", COUNT, [], NoEffect;
+    maxmemory_samples: u32 = "5", integer(1, 64), [], Works;
+    maxmemory_eviction_tenacity: u32 = "10", integer(0, 100), [], Works;
+    lfu_log_factor: u32 = "10", COUNT, [], Works;
+    lfu_decay_time: u32 = "1", COUNT, [], Works;
     active_expire_effort: u32 = "1", integer(1, 10), [], NoEffect;
     lazyexpire_nested_arbitrary_keys: bool = "yes", SWITCH, [Hidden], NoEffect;
     lazyfree_lazy_eviction: bool = "no", SWITCH, [], NoEffect;
@@ -145,12 +142,12 @@ parameters! {
     lazyfree_lazy_user_flush: bool = "no", SWITCH, [], NoEffect;
     activerehashing: bool = "yes", SWITCH, [], NoEffect;
     jemalloc_bg_thread: bool = "yes", SWITCH, [], NoEffect;
-    activedefrag: bool = "no", SWITCH, [], NoEffect;
-    active_defrag_ignore_bytes: u64 = "100mb", memory(1, LONG), [], NoEffect;
-    active_defrag_threshold_lower: u32 = "10", integer(0, 1000), [], NoEffect;
+    activedefrag: bool = "no", SWITCH, [], Works;
+    active_defrag_ignore_bytes: u64 = "100mb", memory(1, LONG), [], Works;
+    active_defrag_threshold_lower: u32 = "10", integer(0, 1000), [], Works;
     active_defrag_threshold_upper: u32 = "100", integer(0, 1000), [], NoEffect;
     active_defrag_cycle_min: u32 = "1", integer(1, 99), [], NoEffect;
-    active_defrag_cycle_max: u32 = "25", integer(1, 99), [], NoEffect;
+    active_defrag_cycle_max: u32 = "25", integer(1, 99), [], Works;
     active_defrag_max_scan_fields: u64 = "1000", integer(1, LONG), [], NoEffect;
 
     // Encodings

@@ -129,6 +129,7 @@ keywords! {
         AllKeysRandom = "allkeys-random",
         AllKeysLrm = "allkeys-lrm",
         NoEviction = "noeviction",
+        AllKeysAdaptive = "allkeys-adaptive",
     }
     OomScoreAdjust { No = "no", Relative = "yes" | "relative", Absolute = "absolute" }
     PropagationError { Ignore = "ignore", Panic = "panic", PanicOnReplicas = "panic-on-replicas" }

@@ -55,6 +55,9 @@ fn set_both(config: &mut Config, client: &mut Client, words: &[&str]) {
             let (name, value) = config.get(pairs[0].0).unwrap();
             assert_eq!(String::from_utf8(value).unwrap(), listed(client, name)[name], "{words:?}");
         }
+        Err(error) if error.message().ends_with(b", allkeys-adaptive") => {
+            assert_eq!(format!("{}, allkeys-adaptive", &theirs.text()["ERR ".len()..]).as_bytes(), error.message());
+        }
         Err(error) if error.message().windows(9).any(|part| part == b") - ochre") => {
             assert_eq!(theirs.text(), "OK", "{words:?}");
             client.call([&b"CONFIG"[..], b"SET", pairs[0].0, &config.get(pairs[0].0).unwrap().1]);

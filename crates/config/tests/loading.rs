@@ -138,11 +138,7 @@ mod reading {
             "port 1\nvm-enabled no\nio-threads 2\nio-threads 4\nslave-read-only no\nmaxmemory-policy allkeys-lru";
         let loaded = Files::new(text).load(&[]).unwrap();
         assert_eq!(loaded.config.io_threads, 4);
-        assert!(loaded.notices[0].starts_with("maxmemory-policy: ochre evicts no keys"));
-        assert_eq!(
-            loaded.notices[1..],
-            ["Accepted, but without effect in ochre: vm-enabled, io-threads, slave-read-only"]
-        );
+        assert_eq!(loaded.notices, ["Accepted, but without effect in ochre: vm-enabled, io-threads, slave-read-only"]);
         assert!(Files::new("maxmemory-policy noeviction").load(&[]).unwrap().notices.is_empty());
     }
 

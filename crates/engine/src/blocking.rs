@@ -268,10 +268,8 @@ impl Context<'_> {
             let Wants::Passing(test) = &waiter.wants else { continue };
             match test(&mut self.db, key) {
                 Readiness::Ready => self.serve(key, ticket, waiter, answers),
-                Readiness::At(alarm_ms) if alarm_ms < waiter.alarm_ms.fetch_min(alarm_ms, Ordering::Relaxed) => {
-                    waiter.client.waker().wake_by_ref()
-                }
-                Readiness::At(_) | Readiness::NotYet => {}
+                Readiness::At(alarm_ms) => waiter.set_alarm(alarm_ms),
+                Readiness::NotYet => {}
             }
         }
     }
@@ -341,6 +339,13 @@ impl Waiter {
 
     pub(crate) fn alarm_ms(&self) -> Option<i64> {
         Some(self.alarm_ms.load(Ordering::Relaxed)).filter(|&alarm_ms| alarm_ms != NO_ALARM && self.is_waiting())
+    }
+
+    /// Has the follower's session serve its keys at this time, if not before.
+    pub(crate) fn set_alarm(&self, alarm_ms: i64) {
+        if alarm_ms < self.alarm_ms.fetch_min(alarm_ms, Ordering::Relaxed) {
+            self.client.waker().wake_by_ref();
+        }
     }
 
     pub(crate) fn is_follower(&self) -> bool {

@@ -20,6 +20,7 @@ mod latency;
 mod lists;
 mod lolwut;
 mod memory;
+mod memory_stats;
 mod monitoring;
 mod multi_pop;
 mod persistence;
@@ -69,6 +70,7 @@ pub(crate) fn all() -> impl Iterator<Item = Command> {
         .chain(top_keys::commands())
         .chain(latency::commands())
         .chain(memory::commands())
+        .chain(memory_stats::commands())
         .chain(debug::commands())
         .chain(lolwut::commands())
 }

@@ -9,13 +9,15 @@ mod notifications;
 mod recording;
 mod speculation;
 mod typed;
+mod usage;
 mod whole;
 
 use std::collections::VecDeque;
 use std::sync::atomic::Ordering;
 
 use ochre_config::KeyspaceEvents;
-use ochre_values::{Entry, Position, Table};
+use ochre_rdb::Usage;
+use ochre_values::{Entry, KeyHash, Position, Table};
 
 use self::deferred::Deferred;
 pub(crate) use self::effects::Event;
@@ -38,6 +40,10 @@ pub(crate) struct Db<'a> {
     pub(crate) id: DbId,
     /// Whether lookups count as uses of a key.
     pub(crate) touches: bool,
+    /// The number of the last command that counted a use, and of which key.
+    last_use: Option<(i64, KeyHash)>,
+    /// Whether the request at hand came when memory was full and nothing could be evicted.
+    pub(crate) lacks_memory: bool,
     /// The time in Unix milliseconds, which stands still during a command or a transaction.
     now_ms: i64,
     /// The monotonic time of the batch in nanoseconds, once the journal has needed it.
@@ -99,6 +105,8 @@ impl<'a> Db<'a> {
             recorder,
             id,
             touches: true,
+            last_use: None,
+            lacks_memory: false,
             now_ms: engine.read_clock_ms(),
             stamp_floor: None,
             recording: Recording::empty(),
@@ -223,9 +231,10 @@ impl<'a> Db<'a> {
             self.insert(key, entry);
             return;
         };
-        entry.set_access(self.access_clock());
+        let access = self.use_key(key);
         let new = Census::of(entry.deadline_ms());
         let table = self.table(key);
+        entry.set_access(access.unwrap_or(table.get(position).access()));
         let old = std::mem::replace(table.get_mut(position), entry);
         table.index_deadlines(position);
         self.lane.stats.recount(self.id, Census::of(old.deadline_ms()), new);
@@ -243,7 +252,7 @@ impl<'a> Db<'a> {
         if !entry.overwrite_string(value) {
             let replaced = reclaim::is_large(entry).then(|| entry.clone());
             entry.set_string(value);
-            replaced.into_iter().for_each(reclaim::later);
+            replaced.into_iter().for_each(reclaim::entry);
         }
         let old_deadline_ms = entry.deadline_ms();
         if ttl.apply(old_deadline_ms) != old_deadline_ms {
@@ -280,20 +289,9 @@ impl<'a> Db<'a> {
         result
     }
 
-    /// Seconds since the key was last used.
-    pub(crate) fn idle_seconds(&mut self, key: Key<'_>) -> Option<u32> {
-        let clock = self.access_clock();
-        self.peek(key).map(|entry| clock.wrapping_sub(entry.access()) & Entry::MAX_ACCESS)
-    }
-
-    pub(crate) fn set_idle_seconds(&mut self, key: Key<'_>, seconds: u64) {
-        let access = self.access_before(seconds);
-        self.get_mut(key).into_iter().for_each(|entry| entry.set_access(access));
-    }
-
     /// Adds an entry from a file, or gives it back if its key exists.
-    pub(crate) fn insert_loaded(&mut self, place: Place, mut entry: Entry, idle_seconds: u64) -> Result<(), Entry> {
-        entry.set_access(self.access_before(idle_seconds));
+    pub(crate) fn insert_loaded(&mut self, place: Place, mut entry: Entry, usage: Option<Usage>) -> Result<(), Entry> {
+        entry.set_access(self.engine.meter(self.now_ms).bits(usage));
         let table = self.held.get(place.shard()).table_or_new(self.id);
         if table.find(place.hash, entry.key()).is_some() {
             return Err(entry);
@@ -320,7 +318,7 @@ impl<'a> Db<'a> {
         if self.held.get(key.shard()).table(self.id)?.may_be_due(key.place.hash, self.now_ms) {
             self.reap(key, usize::MAX);
         }
-        let access = self.touches.then(|| self.access_clock());
+        let access = self.use_key(key);
         Some((self.held.get(key.shard()).table(self.id)?, access))
     }
 
@@ -375,7 +373,7 @@ impl<'a> Db<'a> {
 
     #[inline(always)]
     fn touch(&mut self, key: Key<'_>, position: Position) -> &mut Entry {
-        let clock = self.touches.then(|| self.access_clock());
+        let clock = self.use_key(key);
         let entry = self.table(key).get_mut(position);
         entry.note_use(clock);
         entry
@@ -384,7 +382,7 @@ impl<'a> Db<'a> {
     /// The key must not exist.
     #[inline]
     fn insert(&mut self, key: Key<'_>, mut entry: Entry) -> Position {
-        entry.set_access(self.access_clock());
+        self.mark_new(key, &mut entry);
         self.lane.stats.recount(self.id, Census::default(), Census::of(entry.deadline_ms()));
         self.notify(key, Event::NEW);
         self.table(key).insert(key.place.hash, entry)
@@ -409,15 +407,6 @@ impl<'a> Db<'a> {
     #[inline(always)]
     fn table(&mut self, key: Key<'_>) -> &mut Table {
         self.held.get(key.shard()).table_or_new(self.id)
-    }
-
-    fn access_before(&self, seconds: u64) -> u32 {
-        self.access_clock().wrapping_sub(seconds.min(u64::from(Entry::MAX_ACCESS / 2)) as u32) & Entry::MAX_ACCESS
-    }
-
-    #[inline]
-    fn access_clock(&self) -> u32 {
-        (self.now_ms as u64 / 1000) as u32 & Entry::MAX_ACCESS
     }
 }
 

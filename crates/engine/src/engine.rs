@@ -18,6 +18,7 @@ use crate::hot_keys::Profile;
 use crate::key::CHANNEL_SHARD;
 use crate::lane::LaneShare;
 use crate::lock::Locks;
+use crate::memory::{Budget, Scheme, Tuning};
 use crate::observers::Registration;
 use crate::pause::Pause;
 use crate::pubsub::Broker;
@@ -53,6 +54,8 @@ pub struct Engine {
     /// How many [`WriteStop`](crate::WriteStop)s there are.
     pub(crate) write_stops: AtomicUsize,
     pub(crate) gate: Gate,
+    pub(crate) budget: Budget,
+    pub(crate) tuning: Tuning,
     pub(crate) storage: StorageLink,
     /// What a flush has taken out of the shards while a snapshot still needs it.
     pub(crate) flushed_tables: Mutex<Vec<Table>>,
@@ -69,6 +72,7 @@ pub(crate) struct Hot {
     pub(crate) latest_ms: AtomicI64,
     pub(crate) config_version: AtomicU64,
     recording: AtomicU8,
+    scheme: AtomicU8,
     /// Whether any client tracks keys by prefix.
     pub(crate) is_broadcasting: AtomicBool,
     conditions: AtomicU32,
@@ -78,7 +82,6 @@ bitflags! {
     /// Unusual states of the whole server. They share a word, so that while there is none a request tests them all at once.
     #[derive(Clone, Copy, PartialEq, Eq)]
     pub(crate) struct Conditions: u32 {
-        const OUT_OF_MEMORY = 1;
         /// CLIENT PAUSE, which may have run out.
         const PAUSED = 1 << 1;
         const MONITORED = 1 << 2;
@@ -122,6 +125,15 @@ impl Hot {
     }
 
     #[inline(always)]
+    pub(crate) fn scheme(&self) -> Scheme {
+        Scheme::from_number(self.scheme.load(Ordering::Relaxed))
+    }
+
+    pub(crate) fn set_scheme(&self, scheme: Scheme) {
+        self.scheme.store(scheme as u8, Ordering::Relaxed);
+    }
+
+    #[inline(always)]
     pub(crate) fn conditions(&self) -> Conditions {
         Conditions::from_bits_retain(self.conditions.load(Ordering::Relaxed))
     }
@@ -144,7 +156,7 @@ impl Engine {
     pub fn new(config: Config, host: Arc<dyn Host>) -> Arc<Self> {
         let shards = (0..=CHANNEL_SHARD.0).map(|_| Shard::default());
         let blocking_host = Arc::clone(&host);
-        Arc::new(Self {
+        let engine = Arc::new(Self {
             locks: Locks::new(shards, move || blocking_host.hand_off()),
             hot: Hot::default(),
             config: Mutex::new(Arc::new(config)),
@@ -162,13 +174,18 @@ impl Engine {
             patient_threads: AtomicUsize::new(0),
             write_stops: AtomicUsize::new(0),
             gate: Gate::default(),
+            budget: Budget::default(),
+            tuning: Tuning::default(),
             storage: StorageLink::default(),
             flushed_tables: Mutex::default(),
             run_id: random_id(),
             replication_id: Mutex::new(random_id()),
             started_at: host.monotonic_time(),
             host,
-        })
+        });
+        engine.tune_eviction(&engine.config());
+        engine.budget.start_up_bytes.store(engine.host.used_bytes(), Ordering::Relaxed);
+        engine
     }
 
     /// The parameters now in effect.
@@ -178,6 +195,7 @@ impl Engine {
 
     /// Call this inside a barrier.
     pub(crate) fn set_config(&self, config: Config) {
+        self.tune_eviction(&config);
         *self.config.lock() = Arc::new(config);
         self.hot.config_version.fetch_add(1, Ordering::Release);
         self.review_gate();

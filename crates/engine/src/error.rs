@@ -136,7 +136,8 @@ command_errors! {
     InvalidSecondDb => "ERR invalid second DB index",
     PolicyNotLfu => "ERR An LFU maxmemory policy is not selected, access frequency not tracked. Please note that when \
         switching between policies at runtime LRU and LFU data will take some time to adjust.",
-    FrequencyNotTracked => "ERR ochre does not track access frequency, whatever the maxmemory policy",
+    PolicyIsLfu => "ERR An LFU maxmemory policy is selected, idle time not tracked. Please note that when \
+        switching between policies at runtime LRU and LFU data will take some time to adjust.",
 
     // Lists
     IndexOutOfRange => "ERR index out of range",

@@ -48,8 +48,26 @@ pub trait Host: Send + Sync {
         Err(io::ErrorKind::Unsupported.into())
     }
 
+    /// The bytes that are allocated now. Every write asks while there is a limit.
+    fn used_bytes(&self) -> u64 {
+        0
+    }
+
+    /// This may take tens of microseconds.
     fn memory(&self) -> Memory {
         Memory::default()
+    }
+
+    /// How full, from 0 to 1, the pages are in which a live allocation lies.
+    fn fullness(&self, _address: usize) -> f32 {
+        1.0
+    }
+
+    /// Gives free pages back to the system.
+    fn purge(&self) {}
+
+    fn allocator_report(&self) -> String {
+        String::new()
     }
 
     fn cpu_time(&self) -> CpuTime {
@@ -71,6 +89,10 @@ pub struct Memory {
     pub allocated_bytes: u64,
     /// What the allocator holds in pages with live data.
     pub active_bytes: u64,
+    /// Free pages that it has yet to give back.
+    pub dirty_bytes: u64,
+    /// All that it holds, its own records included.
+    pub held_bytes: u64,
     /// What the process holds in RAM.
     pub resident_bytes: u64,
     /// The RAM of the machine.

@@ -13,7 +13,8 @@ use crate::engine::{Conditions, Engine};
 use crate::key::{DbId, KEY_SHARDS, Key};
 use crate::lane::Lane;
 use crate::lock::ShardId;
-use crate::stats::RATED;
+use crate::memory::{Ghosts, Room, Scheme};
+use crate::stats::{Counter, RATED};
 
 /// Does an engine's chores. It never waits for a lock: a busy shard is left for the next pass.
 pub struct Housekeeper {
@@ -27,6 +28,7 @@ pub struct Housekeeper {
 const FIELDS_PER_STEP: usize = 64;
 /// The steps that one table gets in a pass, so that a backlog in one does not hold up the rest.
 const STEPS_PER_PASS: usize = 256;
+const EVICTION_TURNS_PER_PASS: usize = 16;
 const SAMPLE_PERIOD: Duration = Duration::from_secs(1);
 /// The shared time may be this far ahead of the clock before it is taken that the clock was set back.
 const MAX_CLOCK_LEAD_MS: i64 = 1000;
@@ -50,14 +52,28 @@ impl Housekeeper {
         }
         let abandoned = mem::take(&mut *engine.abandoned.lock());
         engine.withdraw(abandoned);
-        engine.check_memory();
+        engine.used_and_peak_bytes();
         if engine.host.monotonic_time() >= self.sample.0 + SAMPLE_PERIOD {
             self.sample_rates();
             self.close_idle_clients(now_ms);
         }
         let tracks_too_many = self.engine.trim_tracking(self.lane.settings.tracking_table_max_keys);
         let has_due_keys = self.engine.current_pause().is_none() && self.expire();
-        if tracks_too_many || has_due_keys { Duration::ZERO } else { rest }
+        let must_evict = self.evict();
+        if tracks_too_many || has_due_keys || must_evict { Duration::ZERO } else { rest }
+    }
+
+    /// Says whether it made headway, and there is more to evict.
+    fn evict(&mut self) -> bool {
+        let Lane { share, recorder, settings, .. } = &mut self.lane;
+        if self.engine.hot.scheme() == Scheme::Adaptive {
+            let keys = (0..settings.databases).map(|db| self.engine.census(DbId(db)).keys.unsigned_abs());
+            self.engine.tuning.adaptive.resize(keys.sum());
+        }
+        let (mut db, evicted) =
+            (Db::new(&self.engine, share, recorder, DbId::default()), share.stats.get(Counter::EvictedKeys));
+        (0..EVICTION_TURNS_PER_PASS).all(|_| db.evict(settings, 0) == Room::Coming)
+            && share.stats.get(Counter::EvictedKeys) > evicted
     }
 
     /// Says whether it left due keys behind for lack of time.
@@ -71,6 +87,10 @@ impl Housekeeper {
                 let tables = db.held.get(shard).tables();
                 due_tables
                     .extend(tables.filter_map(|(id, table)| (table.earliest_deadline_ms()? < now_ms).then_some(id)));
+                let shard = db.held.get(shard);
+                if self.engine.hot.scheme() != Scheme::Adaptive || shard.tables().next().is_none() {
+                    shard.ghosts = Ghosts::default();
+                }
                 db.held.release();
             }
             for id in due_tables.drain(..) {
@@ -134,17 +154,6 @@ fn expire_step(db: &mut Db<'_>, shard: ShardId, cursor: &mut DueCursor) -> bool 
     }
     db.leave();
     has_more
-}
-
-impl Engine {
-    /// Notes the peak, and whether commands that take memory must be refused.
-    pub(crate) fn check_memory(&self) {
-        let used_bytes = self.host.memory().allocated_bytes;
-        self.gauges.peak_memory_bytes.fetch_max(used_bytes, Ordering::Relaxed);
-        // The lock keeps a verdict on an old limit from following one on the new.
-        let config = self.config.lock();
-        self.hot.set_condition(Conditions::OUT_OF_MEMORY, config.maxmemory != 0 && used_bytes > config.maxmemory);
-    }
 }
 
 #[cfg(test)]

@@ -20,12 +20,14 @@ use std::task::Waker;
 
 use ochre_rdb::aof::SELECT_IN_TRANSACTION;
 use ochre_resp::encode;
+use ochre_values::size_class;
 use parking_lot::Mutex;
 
 use crate::engine::{Engine, Recording};
 use crate::gate::Gate;
 use crate::key::{DbId, Slot};
 use crate::lane::Lane;
+use crate::memory::Overhead;
 
 /// Past this, the lane's writers wait for the next cut before they lock anything.
 const MAX_BUFFER_BYTES: usize = 8 << 20;
@@ -151,6 +153,7 @@ fn switch(engine: &Engine, on: bool) -> bool {
             engine.review_gate();
             *gate.bell.lock() = None;
             gate.open(take_buffers(engine, &mut Vec::new()));
+            [Overhead::Journal, Overhead::Log].into_iter().for_each(|overhead| engine.set_overhead(overhead, 0));
         }
         was_on
     })
@@ -162,11 +165,13 @@ fn take_buffers(engine: &Engine, taken: &mut Vec<Records>) -> u64 {
     taken.iter_mut().for_each(Records::clear);
     taken.resize_with(lanes.len(), Records::default);
     let mut buffers: Vec<_> = lanes.iter().map(|lane| lane.journal.0.lock()).collect();
-    let mut waiting = Vec::new();
+    let (mut waiting, mut bytes) = (Vec::new(), 0);
     for (buffer, taken) in buffers.iter_mut().zip(taken) {
         mem::swap(&mut buffer.records, taken);
         waiting.append(&mut buffer.waiting);
+        bytes += buffer.records.heap_bytes() + taken.heap_bytes();
     }
+    engine.set_overhead(Overhead::Journal, bytes);
     let number = engine.gate.taken.fetch_add(1, Ordering::Relaxed) + 1;
     drop(buffers);
     waiting.into_iter().for_each(Waker::wake);
@@ -278,6 +283,10 @@ struct Record {
 }
 
 impl Records {
+    fn heap_bytes(&self) -> usize {
+        size_class(self.bytes.capacity()) + size_class(self.records.capacity() * size_of::<Record>())
+    }
+
     fn clear(&mut self) {
         self.records.clear();
         self.bytes.clear();

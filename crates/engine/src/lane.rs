@@ -16,6 +16,7 @@ use crate::engine::Engine;
 use crate::hot_keys::{ProfileShare, Sampler};
 use crate::journal::{Buffer, Recorder};
 use crate::key::DbId;
+use crate::memory::Evictor;
 use crate::session::Lookahead;
 use crate::snapshot::HandOver;
 use crate::stats::{Resolution, Stats};
@@ -39,6 +40,8 @@ pub(crate) struct LaneShare {
     pub(crate) hand_over: HandOver,
     pub(crate) sampler: Sampler,
     pub(crate) profile: Mutex<Option<ProfileShare>>,
+    /// Only the lane itself locks this.
+    pub(crate) evictor: Mutex<Evictor>,
     is_taken: AtomicBool,
 }
 
@@ -68,6 +71,7 @@ impl Lane {
                 hand_over: HandOver::default(),
                 sampler: Sampler::default(),
                 profile: Mutex::default(),
+                evictor: Mutex::default(),
                 is_taken: true.into(),
             })))
         });

@@ -5,7 +5,7 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
-use ochre_rdb::{Batch, Fault, Item, ReadError};
+use ochre_rdb::{Batch, Fault, Item, ReadError, Usage};
 use ochre_values::Entry;
 
 use crate::db::Db;
@@ -57,7 +57,7 @@ pub struct ReplayFailure {
 #[derive(Default)]
 struct Queue {
     prefetcher: Prefetcher,
-    keys: Vec<(Place, Entry, Option<u64>)>,
+    keys: Vec<(Place, Entry, Option<Usage>)>,
 }
 
 const QUEUED_KEYS: usize = 16;
@@ -123,14 +123,14 @@ impl Inserter<'_> {
                 expired += 1;
                 Ok(())
             }
-            Item::Key { db: number, entry, idle_seconds } => {
+            Item::Key { db: number, entry, usage } => {
                 if queue.keys.len() == QUEUED_KEYS || u64::from(db.id.0) != number {
                     queue.store(&mut db, arrival)?;
                     db.id = DbId(number as u32);
                 }
                 let place = Place::of(entry.key());
                 queue.prefetcher.expect(place);
-                queue.keys.push((place, entry, idle_seconds));
+                queue.keys.push((place, entry, usage));
                 loaded += 1;
                 Ok(())
             }
@@ -157,12 +157,12 @@ impl Inserter<'_> {
 impl Queue {
     fn store(&mut self, db: &mut Db<'_>, arrival: Arrival) -> Result<(), Fault> {
         self.prefetcher.load(db.engine, db.id);
-        for (place, entry, idle_seconds) in self.keys.drain(..) {
+        for (place, entry, usage) in self.keys.drain(..) {
             db.held.lock(&[place.shard()]).expect("a patient thread waits");
             if arrival == Arrival::Merge {
                 db.delete(Key { name: entry.key(), place });
             }
-            let outcome = db.insert_loaded(place, entry, idle_seconds.unwrap_or_default());
+            let outcome = db.insert_loaded(place, entry, usage);
             db.finish();
             outcome.map_err(|entry| Fault::repeated_key(entry.key()))?;
         }

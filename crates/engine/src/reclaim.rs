@@ -5,13 +5,17 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::mpsc::{SyncSender, sync_channel};
 use std::thread;
 
-use ochre_values::Entry;
+use ochre_values::{Entry, Table};
 
 /// Below this, freeing a value costs less than sending it.
 const LARGE_BYTES: usize = 256 * 1024;
 /// When this much is waiting, the caller frees its own, so that garbage cannot outgrow the thread.
 const MAX_WAITING: usize = 1024;
 
+/// Stands for the size of flushed tables, which nobody has added up. It is more than any machine has.
+const UNKNOWN_BYTES: u64 = 1 << 48;
+
+static PENDING_BYTES: AtomicU64 = AtomicU64::new(0);
 /// How many values or batches of tables are waiting or being freed.
 pub(crate) static PENDING: AtomicU64 = AtomicU64::new(0);
 /// How many the thread has freed since the statistics were reset.
@@ -21,8 +25,30 @@ pub(crate) static FREED: AtomicU64 = AtomicU64::new(0);
 #[inline]
 pub(crate) fn entry(entry: Entry) {
     if is_large(&entry) {
-        later(entry);
+        counted(entry.heap_bytes() as u64, entry);
     }
+}
+
+/// Drops the tables of a flush. No key is evicted meanwhile.
+pub(crate) fn tables(tables: Vec<Table>) {
+    counted(if tables.is_empty() { 0 } else { UNKNOWN_BYTES }, tables);
+}
+
+/// How much of the keyspace's former memory is about to be free.
+pub(crate) fn pending_bytes() -> u64 {
+    PENDING_BYTES.load(Ordering::Acquire)
+}
+
+#[cold]
+fn counted(bytes: u64, garbage: impl Send + 'static) {
+    struct Receipt(u64);
+    impl Drop for Receipt {
+        fn drop(&mut self) {
+            PENDING_BYTES.fetch_sub(self.0, Ordering::Release);
+        }
+    }
+    PENDING_BYTES.fetch_add(bytes, Ordering::Relaxed);
+    later((garbage, Receipt(bytes)));
 }
 
 /// Drops anything else, in the background if it is large.

@@ -258,6 +258,7 @@ fn run(
                 break;
             }
         }
+        cx.restore_room();
         let mut inline = Vec::new();
         let mut batch = std::mem::take(&mut ahead.spare);
         let parsed = batch.parse(cx, &mut ahead.prefetcher, parser, &input[*consumed..], &mut inline);

@@ -3,6 +3,7 @@
 use ochre_values::Table;
 
 use crate::key::DbId;
+use crate::memory::Ghosts;
 use crate::observers::Observers;
 
 #[derive(Default)]
@@ -18,6 +19,7 @@ pub(crate) struct Shard {
     pub(crate) cut: u64,
     /// The other databases that have had a key here, in order.
     others: Vec<(DbId, Table)>,
+    pub(crate) ghosts: Ghosts,
 }
 
 impl Shard {

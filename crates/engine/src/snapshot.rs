@@ -20,6 +20,7 @@ use crate::engine::{Engine, Recording};
 use crate::key::{DbId, KEY_SHARDS};
 use crate::lane::Lane;
 use crate::lock::ShardId;
+use crate::memory::Meter;
 use crate::reclaim;
 
 /// A walk over the keys of one moment. Only one may exist at a time. Dropping it early takes as long as its buckets do.
@@ -35,6 +36,7 @@ pub struct Snapshot {
     sizes: Vec<DbSize>,
     changes: i64,
     style: Style,
+    meter: Option<Meter>,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -91,6 +93,7 @@ impl Snapshot {
                     .collect(),
                 changes: engine.sum(|stats| &stats.changes),
                 style: settings.style(),
+                meter: engine.meter_for_snapshot(db.now_ms()),
             }
         })
     }
@@ -112,6 +115,11 @@ impl Snapshot {
 
     pub fn style(&self) -> Style {
         self.style
+    }
+
+    /// Tells how each key has been used, if the eviction policy goes by that.
+    pub fn meter(&self) -> Option<Meter> {
+        self.meter
     }
 
     /// Visits some more keys, perhaps under a lock, and says whether there may be others. Those whose values are larger

@@ -23,6 +23,7 @@ pub(crate) enum Counter {
     ErrorReplies,
     ExpiredKeys,
     ExpiredFields,
+    EvictedKeys,
     EvictedScripts,
     EvictedClients,
     Connections,
@@ -86,6 +87,11 @@ impl Stats {
         self.counters[counter as usize].add(amount as i64);
     }
 
+    #[inline]
+    pub(crate) fn get(&self, counter: Counter) -> i64 {
+        self.counters[counter as usize].get()
+    }
+
     /// Records that a part of a database that was `old` is now `new`.
     #[inline]
     pub(crate) fn recount(&self, db: DbId, old: Census, new: Census) {
@@ -139,6 +145,9 @@ impl Engine {
             baseline.store(self.sum(|stats| &stats.counters[index]), Ordering::Release);
         }
         reclaim::FREED.store(0, Ordering::Relaxed);
+        self.budget.behind_ms.store(0, Ordering::Relaxed);
+        self.budget.defragmentation.moved.store(0, Ordering::Relaxed);
+        self.budget.defragmentation.left.store(0, Ordering::Relaxed);
         self.reset_call_totals();
         self.reset_error_totals();
         self.diagnostics.slowlog.lock().totals.clear();

@@ -11,18 +11,20 @@
 //! | `@quietly > GET k` | performs another line, and ignores its output |
 //! | `@journal` | expects the journal since the last such line, a command to a line |
 //!
+//! The server takes 1000 bytes of memory, and each key one more.
+//!
 //! Each reply is one line: `OK`, `"text"`, `(integer) 1`, `(double) 1.5`, `(true)`, `(nil)`, `(error) ERR ...`,
 //! `[a, b]`, `{key: value}`.
 
 use std::collections::BTreeMap;
 use std::io::IoSlice;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock, Weak};
 use std::task::Waker;
 use std::time::Duration;
 
 use ochre_config::{Access, Config};
 
-use crate::{Encoder, Engine, Host, Housekeeper, Lane, Next, Peer, Sequencer, Session};
+use crate::{DbId, Encoder, Engine, Host, Housekeeper, Lane, Next, Peer, Sequencer, Session};
 
 #[track_caller]
 pub(crate) fn transcript(script: &str) {
@@ -48,6 +50,7 @@ pub(crate) struct Terminal {
 struct Clock {
     counter: quanta::Clock,
     hands: Arc<quanta::Mock>,
+    engine: OnceLock<Weak<Engine>>,
 }
 
 impl Host for Clock {
@@ -63,6 +66,11 @@ impl Host for Clock {
         self.counter.clone()
     }
 
+    fn used_bytes(&self) -> u64 {
+        let engine = self.engine.get().and_then(Weak::upgrade);
+        1000 + engine.map_or(0, |engine| (0..16).map(|db| engine.census(DbId(db)).keys.unsigned_abs()).sum())
+    }
+
     fn sleep(&self, duration: Duration) {
         self.hands.increment(duration);
     }
@@ -71,8 +79,9 @@ impl Host for Clock {
 impl Terminal {
     pub(crate) fn new() -> Self {
         let (counter, hands) = quanta::Clock::mock();
-        let clock = Arc::new(Clock { counter, hands });
+        let clock = Arc::new(Clock { counter, hands, engine: OnceLock::new() });
         let engine = Engine::new(Config { enable_debug_command: Access::Yes, ..Config::default() }, clock.clone());
+        clock.engine.get_or_init(|| Arc::downgrade(&engine));
         let (lane, sequencer) = (Lane::new(&engine), Sequencer::start(&engine).unwrap());
         Self { clock, engine, lane, sessions: BTreeMap::new(), sequencer, encoder: Encoder::default() }
     }

@@ -16,7 +16,7 @@ use std::time::Duration;
 use std::{env, fs, io, thread};
 
 use ochre_config::{Config, Loaded, ShutdownFlag};
-use ochre_engine::{Engine, Exit, Housekeeper, Loading, REDIS_VERSION, Storage};
+use ochre_engine::{Defragmenter, Engine, Exit, Housekeeper, Loading, REDIS_VERSION, Storage};
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::task::{JoinSet, spawn_blocking};
 use tokio::time::timeout;
@@ -40,7 +40,7 @@ pub fn serve(Loaded { config, file, notices }: Loaded) -> Result<(), Error> {
     if config.daemonize {
         sys::daemonize().doing(|| "become a daemon".into())?;
     }
-    sys::tune_allocator();
+    sys::allocator::tune();
     let _pid_file = write_pid_file(&config);
     info!("ochre {} is starting as Redis {REDIS_VERSION}, with {} workers", env!("CARGO_PKG_VERSION"), config.workers);
     notices.iter().for_each(|notice| warn!("{notice}"));
@@ -52,7 +52,7 @@ pub fn serve(Loaded { config, file, notices }: Loaded) -> Result<(), Error> {
     let engine = Engine::new(config, process.clone());
     let persistence = process.persist(&engine);
     let workers = Workers::start(&engine).doing(|| "start the workers".into())?;
-    start_housekeeper(&engine)?;
+    start_chores(&engine)?;
     let outcome = control.block_on(async {
         let mut terminate = signal(SignalKind::terminate()).doing(|| "handle SIGTERM".into())?;
         let mut interrupt = signal(SignalKind::interrupt()).doing(|| "handle SIGINT".into())?;
@@ -111,14 +111,21 @@ fn exit_of(flags: &[ShutdownFlag]) -> Exit {
     Exit { saves, is_forced: has(ShutdownFlag::Force) }
 }
 
-fn start_housekeeper(engine: &Arc<Engine>) -> Result<(), Error> {
-    let mut housekeeper = Housekeeper::new(engine);
+fn start_chores(engine: &Arc<Engine>) -> Result<(), Error> {
+    let (mut housekeeper, mut defragmenter) = (Housekeeper::new(engine), Defragmenter::new(engine));
+    repeat("housekeeper", || {}, move || housekeeper.pass())?;
+    repeat("defragmenter", sys::allocator::bypass_cache, move || defragmenter.pass())
+}
+
+/// Starts a thread that calls `prepare`, and then `pass` again and again, resting for as long as that says.
+fn repeat(name: &str, prepare: fn(), mut pass: impl FnMut() -> Duration + Send + 'static) -> Result<(), Error> {
     let chores = move || {
+        prepare();
         loop {
-            thread::sleep(housekeeper.pass());
+            thread::sleep(pass());
         }
     };
-    thread::Builder::new().name("housekeeper".into()).spawn(chores).map(drop).doing(|| "start the housekeeper".into())
+    thread::Builder::new().name(name.into()).spawn(chores).map(drop).doing(|| format!("start the {name}"))
 }
 
 /// As in Redis, a file that cannot be written does not stop the start.

@@ -11,6 +11,7 @@ use tokio::sync::Notify;
 
 use crate::listeners::Listeners;
 use crate::persistence::{LocalDisk, Persistence};
+use crate::sys::allocator;
 use crate::{logging, sys, workers};
 
 pub(crate) struct Process {
@@ -88,8 +89,24 @@ impl Host for Process {
         ochre_config::rewrite(config, self.config_file().ok_or(io::ErrorKind::NotFound)?)
     }
 
+    fn used_bytes(&self) -> u64 {
+        allocator::used_bytes()
+    }
+
     fn memory(&self) -> Memory {
-        sys::memory()
+        allocator::memory()
+    }
+
+    fn fullness(&self, address: usize) -> f32 {
+        allocator::fullness(address)
+    }
+
+    fn purge(&self) {
+        allocator::purge();
+    }
+
+    fn allocator_report(&self) -> String {
+        allocator::report()
     }
 
     fn cpu_time(&self) -> CpuTime {

@@ -1,5 +1,7 @@
 //! The allocator, and what the process asks of the operating system besides sockets and files.
 
+pub(crate) mod allocator;
+
 use std::fs::File;
 use std::io;
 use std::time::Duration;
@@ -7,21 +9,10 @@ use std::time::Duration;
 use nix::fcntl::{PosixFadviseAdvice, posix_fadvise};
 use nix::sys::resource::{Resource, UsageWho, getrlimit, getrusage, setrlimit};
 use nix::sys::time::{TimeVal, TimeValLike};
-use ochre_engine::{CpuTime, Memory};
-use tikv_jemalloc_ctl::{background_thread, epoch, stats};
-use tikv_jemallocator::Jemalloc;
-
-#[global_allocator]
-static ALLOCATOR: Jemalloc = Jemalloc;
+use ochre_engine::CpuTime;
 
 /// Descriptors for listeners, event loops and files, beside those of clients.
 const RESERVED_DESCRIPTORS: u64 = 256;
-
-/// Has freed pages returned to the system even while no thread allocates. This starts threads, so it follows any fork.
-pub(crate) fn tune_allocator() {
-    // Where jemalloc has no background threads, allocating threads return the pages.
-    _ = background_thread::write(true);
-}
 
 pub(crate) fn daemonize() -> io::Result<()> {
     Ok(nix::unistd::daemon(true, false)?)
@@ -41,16 +32,6 @@ pub(crate) fn allow_descriptors(max_clients: u32) {
 /// Linux starts writing a range's dirty pages when told that they are not needed, and does not wait for them.
 pub(crate) fn start_writeback(file: &File, offset: u64, len: u64) {
     _ = posix_fadvise(file, offset as _, len as _, PosixFadviseAdvice::POSIX_FADV_DONTNEED);
-}
-
-pub(crate) fn memory() -> Memory {
-    _ = epoch::advance();
-    Memory {
-        allocated_bytes: stats::allocated::read().unwrap_or_default() as u64,
-        active_bytes: stats::active::read().unwrap_or_default() as u64,
-        resident_bytes: memory_stats::memory_stats().map_or(0, |stats| stats.physical_mem as u64),
-        system_bytes: nix::sys::sysinfo::sysinfo().map_or(0, |info| info.ram_total()),
-    }
 }
 
 pub(crate) fn cpu_time() -> CpuTime {

@@ -9,7 +9,7 @@ use crc_fast::{CrcAlgorithm, Digest};
 use ochre_values::Entry;
 
 use crate::fault::{Fault, ReadError};
-use crate::record::{Record, about};
+use crate::record::{Record, Usage, about};
 use crate::value::{Limits, module_name};
 use crate::version::{HEADER_LEN, Version};
 use crate::window::Window;
@@ -34,7 +34,7 @@ pub enum Item<'a> {
     Key {
         db: u64,
         entry: Entry,
-        idle_seconds: Option<u64>,
+        usage: Option<Usage>,
     },
     /// The source of a library.
     Function(&'a [u8]),
@@ -160,11 +160,7 @@ impl Batch {
             Record::Key(head) => {
                 let entry = head.form.read(reader, &head.name.word()?, head.deadline_ms, limits);
                 let entry = entry.map_err(|fault| about(head.name, fault))?;
-                if entry.is_empty_collection() {
-                    Ok(())
-                } else {
-                    visit(Item::Key { db, entry, idle_seconds: head.idle_seconds })
-                }
+                if entry.is_empty_collection() { Ok(()) } else { visit(Item::Key { db, entry, usage: head.usage }) }
             }
             Record::Select(selected) => {
                 db = selected;

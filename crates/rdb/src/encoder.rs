@@ -8,7 +8,7 @@ use std::io;
 use crc_fast::{CrcAlgorithm, Digest, checksum, checksum_combine};
 use ochre_values::Entry;
 
-use crate::record::{DATABASE_SIZES, DEADLINE_MS, END, FUNCTION, PROPERTY, SELECT};
+use crate::record::{DATABASE_SIZES, DEADLINE_MS, END, FREQUENCY, FUNCTION, IDLE_SECONDS, PROPERTY, SELECT, Usage};
 use crate::value::{Form, Style};
 use crate::version::{HEADER_LEN, Version};
 use crate::wire::{Compression, Drain, Writer, write_length, write_whole};
@@ -65,11 +65,26 @@ impl Encoder {
     }
 
     #[inline]
-    pub fn key(&mut self, db: u32, entry: &Entry, out: &mut Vec<u8>, drain: Drain<'_>) -> io::Result<()> {
+    pub fn key(
+        &mut self,
+        db: u32,
+        entry: &Entry,
+        usage: Option<Usage>,
+        out: &mut Vec<u8>,
+        drain: Drain<'_>,
+    ) -> io::Result<()> {
         self.select(db, out);
         if let Some(deadline_ms) = entry.deadline_ms() {
             out.push(DEADLINE_MS);
             out.extend_from_slice(&deadline_ms.to_le_bytes());
+        }
+        match usage {
+            None => {}
+            Some(Usage::IdleSeconds(seconds)) => {
+                out.push(IDLE_SECONDS);
+                write_length(out, seconds);
+            }
+            Some(Usage::Frequency(counter)) => out.extend_from_slice(&[FREQUENCY, counter]),
         }
         let form = Form::choose(entry, self.style);
         match form.version() {

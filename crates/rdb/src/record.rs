@@ -11,8 +11,8 @@ const SLOT_SIZES: u8 = 244;
 pub(crate) const FUNCTION: u8 = 245;
 const DRAFT_FUNCTION: u8 = 246;
 const MODULE_DATA: u8 = 247;
-const IDLE_SECONDS: u8 = 248;
-const FREQUENCY: u8 = 249;
+pub(crate) const IDLE_SECONDS: u8 = 248;
+pub(crate) const FREQUENCY: u8 = 249;
 pub(crate) const PROPERTY: u8 = 250;
 pub(crate) const DATABASE_SIZES: u8 = 251;
 pub(crate) const DEADLINE_MS: u8 = 252;
@@ -36,24 +36,31 @@ pub(crate) struct KeyHead<'a> {
     pub(crate) name: Stored<'a>,
     pub(crate) form: Form,
     pub(crate) deadline_ms: Option<i64>,
-    pub(crate) idle_seconds: Option<u64>,
+    pub(crate) usage: Option<Usage>,
+}
+
+/// What an eviction policy knows of a key.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Usage {
+    IdleSeconds(u64),
+    Frequency(u8),
 }
 
 impl<'a> Record<'a> {
     #[inline(always)]
     pub(crate) fn read(reader: &mut Reader<'a>, version: Version) -> Result<Self, Fault> {
-        let (mut deadline_ms, mut idle_seconds) = (None, None);
+        let (mut deadline_ms, mut usage) = (None, None);
         loop {
             match reader.byte()? {
                 number @ ..FOREIGN => {
                     let name = reader.stored()?;
                     let form = Form::of(number, version).map_err(|fault| about(name, fault))?;
-                    return Ok(Self::Key(KeyHead { name, form, deadline_ms, idle_seconds }));
+                    return Ok(Self::Key(KeyHead { name, form, deadline_ms, usage }));
                 }
                 DEADLINE_MS => deadline_ms = Some(reader.integer(8)?),
                 DEADLINE_SECONDS => deadline_ms = Some(reader.integer(4)? * 1000),
-                IDLE_SECONDS => idle_seconds = Some(reader.length()?),
-                FREQUENCY => _ = reader.byte()?,
+                IDLE_SECONDS => usage = Some(Usage::IdleSeconds(reader.length()?)),
+                FREQUENCY => usage = Some(Usage::Frequency(reader.byte()?)),
                 opcode => return Self::read_other(opcode, reader, version),
             }
         }

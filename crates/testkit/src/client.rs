@@ -71,6 +71,12 @@ impl Client {
         self.call(line.split_ascii_whitespace())
     }
 
+    /// A field of INFO.
+    #[track_caller]
+    pub fn info(&mut self, field: &str) -> String {
+        self.run("INFO").info_field(field).expect("INFO has the field").to_owned()
+    }
+
     /// Sends all the commands without waiting, and reads one reply for each.
     #[track_caller]
     pub fn pipeline(&mut self, commands: impl IntoIterator<Item: IntoIterator<Item: AsRef<[u8]>>>) -> Vec<Value> {

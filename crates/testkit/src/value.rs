@@ -35,6 +35,12 @@ impl Value {
         Self::Bulk(bytes.as_ref().to_vec())
     }
 
+    /// A field of this reply to INFO.
+    #[track_caller]
+    pub fn info_field(&self, field: &str) -> Option<&str> {
+        self.text().lines().find_map(|line| line.strip_prefix(field)?.strip_prefix(':'))
+    }
+
     pub fn is_null(&self) -> bool {
         matches!(self, Self::Null | Self::NullBulk | Self::NullArray)
     }

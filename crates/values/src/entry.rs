@@ -249,8 +249,9 @@ impl Entry {
         self.has_deadline() || self.is_large()
     }
 
+    /// Where the allocation is.
     #[inline]
-    pub(crate) fn address(&self) -> usize {
+    pub fn address(&self) -> usize {
         self.base().addr()
     }
 
@@ -320,12 +321,13 @@ impl Entry {
     }
 
     #[inline]
-    fn has_deadline(&self) -> bool {
+    pub(crate) fn has_deadline(&self) -> bool {
         self.bits() & HAS_DEADLINE != 0
     }
 
+    /// Whether the value lies outside the entry. This does not read the allocation.
     #[inline]
-    fn is_large(&self) -> bool {
+    pub fn is_large(&self) -> bool {
         self.bits() & FORM_BITS == LARGE
     }
 
@@ -478,7 +480,7 @@ impl Extent {
 
 /// What jemalloc really hands out for a request of `len` bytes: steps of 16, then four steps for each doubling.
 #[inline]
-pub(crate) fn size_class(len: usize) -> usize {
+pub fn size_class(len: usize) -> usize {
     let step = (len.next_power_of_two() / 8).max(ALIGN);
     (len + step - 1) & !(step - 1)
 }

@@ -20,6 +20,7 @@ use smallvec::SmallVec;
 use self::leaf::Leaf;
 use self::node::{ALL_HASHES, Node, Path, Totals};
 pub(crate) use self::record::{Long, Order, Record};
+use crate::ShouldMove;
 
 #[derive(Clone)]
 pub(crate) struct Tree<O> {
@@ -125,6 +126,19 @@ impl<O: Order> Tree<O> {
     #[inline]
     pub(crate) fn remove(&mut self, key: u64, member: &[u8]) -> bool {
         self.edit(key, member, |spot| spot.remove())
+    }
+
+    /// Offers the leaf at `rank` to be moved, advances `rank` past it, and says whether there was one.
+    pub(crate) fn move_leaf(&mut self, rank: &mut usize, should_move: ShouldMove<'_>) -> bool {
+        let exists = *rank < self.len();
+        if exists {
+            *rank += self.root.edit(Path::Rank(*rank), &mut self.totals, |leaf, index| {
+                leaf.relocate(should_move);
+                leaf.len() - index
+            });
+            self.root.balance_root();
+        }
+        exists
     }
 
     /// Removes the records at those of `ranks` that exist, a leaf at a time.

@@ -12,12 +12,14 @@
 //! too low. A heap beside the table lost: it takes 12 bytes a key, and fills with the items of deleted keys.
 
 mod bucket;
+mod sampling;
 mod saving;
 mod segment;
 mod survey;
 
 use smallvec::{SmallVec, smallvec};
 
+pub use self::sampling::SweepCursor;
 use self::saving::Saving;
 use self::segment::{Place, Segment};
 use crate::{Entry, KeyHash};

@@ -52,6 +52,10 @@ pub(super) fn resident_bytes(server: &Server) -> anyhow::Result<f64> {
     memory_bytes(&server.pid().to_string(), "Rss")
 }
 
+pub(super) fn peak_resident_bytes(server: &Server) -> anyhow::Result<f64> {
+    size_in(&format!("/proc/{}/status", server.pid()), "VmHWM")
+}
+
 /// The memory of a server and of the children that it has forked, with each page that they share counted once.
 pub(super) fn family_bytes(server: &Server) -> anyhow::Result<f64> {
     let pid = server.pid().to_string();
@@ -63,7 +67,11 @@ pub(super) fn family_bytes(server: &Server) -> anyhow::Result<f64> {
 
 fn memory_bytes(pid: &str, name: &str) -> anyhow::Result<f64> {
     // Unlike the figures in `status`, these are counted when they are read.
-    let summary = fs::read_to_string(format!("/proc/{pid}/smaps_rollup"))?;
+    size_in(&format!("/proc/{pid}/smaps_rollup"), name)
+}
+
+fn size_in(path: &str, name: &str) -> anyhow::Result<f64> {
+    let summary = fs::read_to_string(path)?;
     let kilobytes = field(&summary, name).and_then(|size| size.strip_suffix(" kB")).context("no resident size")?;
     Ok(kilobytes.parse::<f64>()? * 1024.0)
 }

@@ -79,7 +79,6 @@ fn set(cx: &mut Context<'_>, args: Args<'_>) -> Outcome {
     notices.iter().for_each(|notice| tracing::warn!("{notice}"));
     cx.db.notifications = new.notify_keyspace_events;
     cx.engine.set_config(new);
-    cx.engine.check_memory();
     cx.config.refresh(cx.engine);
     cx.reply.ok();
     Ok(())

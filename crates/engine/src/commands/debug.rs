@@ -97,7 +97,7 @@ fn log(cx: &mut Context<'_>, args: Args<'_>) -> Outcome {
 fn object(cx: &mut Context<'_>, args: Args<'_>) -> Outcome {
     cx.db.held.take_token()?;
     let key = args.key(2);
-    let idle_seconds = cx.db.idle_seconds(key).ok_or(CommandError::NoSuchKey)?;
+    let idle_seconds = if let Some(ochre_rdb::Usage::IdleSeconds(seconds)) = cx.db.usage(key) { seconds } else { 0 };
     let entry = cx.db.peek(key).ok_or(CommandError::NoSuchKey)?;
     let (address, encoding, bytes, clock) =
         (entry.key().as_ptr(), entry.encoding(), entry.memory_bytes(), entry.access());

@@ -17,7 +17,6 @@ use crate::context::Context;
 use crate::error::Outcome;
 use crate::key::DbId;
 use crate::pubsub::Scope;
-use crate::reclaim;
 use crate::stats::Counter;
 
 commands! {
@@ -33,7 +32,7 @@ type Section = fn(&Context<'_>, &mut Report);
 const SECTIONS: &[(&str, Section)] = &[
     ("Server", server),
     ("Clients", clients),
-    ("Memory", memory),
+    ("Memory", super::memory_stats::report),
     ("Persistence", persistence::report),
     ("Stats", stats),
     ("Replication", replication),
@@ -50,15 +49,15 @@ const SECTIONS: &[(&str, Section)] = &[
 /// The sections that come only when asked for by name, or with `all`.
 const LONG_SECTIONS: [&str; 2] = ["Commandstats", "Latencystats"];
 
-struct Report(String);
+pub(super) struct Report(String);
 
 impl Report {
-    fn add(&mut self, name: impl Display, value: impl Display) {
+    pub(super) fn add(&mut self, name: impl Display, value: impl Display) {
         _ = write!(self.0, "{name}:{}\r\n", value.to_string().replace(['\r', '\n'], " "));
     }
 
     /// Adds a number of bytes, and beside it the same for people.
-    fn add_bytes(&mut self, name: &str, bytes: u64) {
+    pub(super) fn add_bytes(&mut self, name: &str, bytes: u64) {
         self.add(name, bytes);
         let power = (bytes.max(1).ilog2() / 10).min(5);
         let (scaled, unit) = (bytes as f64 / (1u64 << (10 * power)) as f64, char::from(b"BKMGTP"[power as usize]));
@@ -133,35 +132,6 @@ fn clients(cx: &Context<'_>, report: &mut Report) {
     }
 }
 
-fn memory(cx: &Context<'_>, report: &mut Report) {
-    let memory = cx.engine.host.memory();
-    let used = memory.allocated_bytes;
-    let ratio = |bytes: u64| format!("{:.2}", bytes as f64 / used.max(1) as f64);
-    report.add_bytes("used_memory", used);
-    report.add_bytes("used_memory_rss", memory.resident_bytes);
-    report
-        .add_bytes("used_memory_peak", cx.engine.gauges.peak_memory_bytes.fetch_max(used, Ordering::Relaxed).max(used));
-    report.add("allocator_allocated", used);
-    report.add("allocator_active", memory.active_bytes);
-    report.add_bytes("total_system_memory", memory.system_bytes);
-    report.add_bytes("maxmemory", cx.config.maxmemory);
-    report.add("maxmemory_policy", cx.config.maxmemory_policy);
-    report.add("allocator_frag_ratio", ratio(memory.active_bytes));
-    report.add("mem_fragmentation_ratio", ratio(memory.resident_bytes));
-    let (scripts, functions) = (cx.engine.scripts.cache.figures(), cx.engine.scripts.libraries.figures());
-    report.add_bytes("used_memory_lua", scripts.bytes as u64);
-    report.add("used_memory_vm_eval", scripts.bytes);
-    report.add("used_memory_vm_functions", functions.bytes);
-    report.add_bytes("used_memory_vm_total", (scripts.bytes + functions.bytes) as u64);
-    report.add("number_of_cached_scripts", scripts.sources);
-    report.add("number_of_functions", functions.functions);
-    report.add("number_of_libraries", functions.sources);
-    report.add("mem_clients_normal", cx.engine.client_memory_bytes());
-    report.add("mem_allocator", "jemalloc");
-    report.add("lazyfree_pending_objects", reclaim::PENDING.load(Ordering::Acquire));
-    report.add("lazyfreed_objects", reclaim::FREED.load(Ordering::Relaxed));
-}
-
 fn stats(cx: &Context<'_>, report: &mut Report) {
     for (name, counter) in [
         ("total_connections_received", Counter::Connections),
@@ -172,6 +142,7 @@ fn stats(cx: &Context<'_>, report: &mut Report) {
         ("expired_subkeys", Counter::ExpiredFields),
         ("expired_keys", Counter::ExpiredKeys),
         ("evicted_clients", Counter::EvictedClients),
+        ("evicted_keys", Counter::EvictedKeys),
         ("evicted_scripts", Counter::EvictedScripts),
         ("keyspace_hits", Counter::Hits),
         ("keyspace_misses", Counter::Misses),
@@ -185,7 +156,11 @@ fn stats(cx: &Context<'_>, report: &mut Report) {
     report.add("instantaneous_ops_per_sec", commands);
     report.add("instantaneous_input_kbps", format_args!("{:.2}", input as f64 / 1024.0));
     report.add("instantaneous_output_kbps", format_args!("{:.2}", output as f64 / 1024.0));
-    report.add("evicted_keys", 0);
+    let (budget, behind_ms) = (&cx.engine.budget, cx.engine.behind_ms(cx.db.now_ms()));
+    report.add("total_eviction_exceeded_time", budget.behind_ms.load(Ordering::Relaxed) + behind_ms);
+    report.add("current_eviction_exceeded_time", behind_ms);
+    report.add("active_defrag_hits", budget.defragmentation.moved.load(Ordering::Relaxed));
+    report.add("active_defrag_misses", budget.defragmentation.left.load(Ordering::Relaxed));
     report.add("pubsub_channels", cx.engine.broker.topic_count(Scope::Channel));
     report.add("pubsub_patterns", cx.engine.broker.topic_count(Scope::Pattern));
     report.add("pubsubshard_channels", cx.engine.broker.topic_count(Scope::ShardChannel));

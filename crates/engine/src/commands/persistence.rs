@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use ochre_rdb::{Fault, payload};
+use ochre_rdb::{Fault, Usage, payload};
 
 use crate::args::{Args, Keyword, integer};
 use crate::blocking::Timeout;
@@ -210,7 +210,8 @@ fn restore(cx: &mut Context<'_>, args: Args<'_>) -> Outcome {
             effect.word("REPLACE").word("ABSTTL");
         });
         // Its lookup may remove expired fields, which the journal must have after the value.
-        idle_seconds.into_iter().for_each(|seconds| cx.db.set_idle_seconds(key, seconds));
+        let usage = idle_seconds.map(Usage::IdleSeconds).or(frequency.map(Usage::Frequency));
+        usage.into_iter().for_each(|usage| cx.db.set_usage(key, usage));
     }
     cx.reply.ok();
     Ok(())

@@ -10,6 +10,7 @@ use crate::args::Args;
 use crate::client::{Client, ClientId};
 use crate::journal::{Audience, Words};
 use crate::key::{Key, Slot};
+use crate::memory::Scheme;
 use crate::observers::Ticket;
 use crate::stats::Counter;
 
@@ -26,6 +27,7 @@ impl Event {
     pub(crate) const EXPIRE: Self = Self::generic("expire");
     pub(super) const NEW: Self = Self { class: b'n', name: "new" };
     const EXPIRED: Self = Self { class: b'x', name: "expired" };
+    const EVICTED: Self = Self { class: b'e', name: "evicted" };
     pub(super) const OVERWRITTEN: Self = Self { class: b'o', name: "overwritten" };
     pub(super) const TYPE_CHANGED: Self = Self { class: b'c', name: "type_changed" };
     pub(super) const MISS: Self = Self { class: b'm', name: "keymiss" };
@@ -205,9 +207,17 @@ impl Db<'_> {
     }
 
     pub(super) fn key_expired(&mut self, key: Key<'_>) {
-        self.lane.stats.count(Counter::ExpiredKeys, 1);
+        self.key_lost(key, Counter::ExpiredKeys, Event::EXPIRED);
+    }
+
+    pub(super) fn key_evicted(&mut self, key: Key<'_>) {
+        self.key_lost(key, Counter::EvictedKeys, Event::EVICTED);
+    }
+
+    fn key_lost(&mut self, key: Key<'_>, counter: Counter, event: Event) {
+        self.lane.stats.count(counter, 1);
         self.record(Some(key.place.slot), Audience::All, |effect| _ = effect.word("DEL").word(key));
-        self.notify(key, Event::EXPIRED);
+        self.notify(key, event);
         self.alert_present_observers(key, None);
     }
 
@@ -221,6 +231,9 @@ impl Db<'_> {
     /// Tells those who watch, await or cache a key of a write. [`Db::changed`] does this.
     #[inline(always)]
     pub(crate) fn alert_observers(&mut self, key: Key<'_>) {
+        if self.engine.hot.scheme() == Scheme::Modification {
+            self.mark_modified(key);
+        }
         // The flag is read under the key's lock, which a script may take long after it began.
         if self.held.get(key.shard()).observers.is_some() | self.engine.hot.is_broadcasting.load(Ordering::Relaxed) {
             self.alert_present_observers(key, self.writer);

@@ -42,7 +42,7 @@ impl Db<'_> {
         flushed.dedup();
         flushed.into_iter().for_each(|db| self.lane.stats.recount(db, self.engine.census(db), Census::default()));
         self.engine.flushed_tables.lock().extend(garbage.extract_if(.., |table| table.is_saving()));
-        reclaim::later(garbage);
+        reclaim::tables(garbage);
         self.invalidate_everything();
         self.count_change();
         Ok(())

@@ -77,8 +77,7 @@ impl<'a> Invocation<'a> {
     ) -> Outcome {
         cx.db.hold_messages();
         let declares = |flag| flags.is_some_and(|flags| flags.contains(flag));
-        let lacks_memory =
-            cx.engine.hot.conditions().contains(Conditions::OUT_OF_MEMORY) && !declares(ScriptFlags::ALLOW_OOM);
+        let lacks_memory = cx.db.lacks_memory && !declares(ScriptFlags::ALLOW_OOM);
         if flags.is_some() && !declares(ScriptFlags::NO_WRITES) {
             if lacks_memory {
                 return Err(CommandError::OutOfMemory.into());

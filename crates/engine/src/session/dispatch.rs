@@ -42,7 +42,7 @@ pub(super) fn dispatch(
     args: Args<'_>,
 ) -> Result<(), Next> {
     match command {
-        Some(command) if !cx.session.is_unusual & cx.engine.hot.conditions().is_empty() => {
+        Some(command) if !cx.session.is_unusual & cx.engine.hot.conditions().is_empty() && !cx.needs_room(command) => {
             cx.session.last_command = Some(command);
             wait_for_journal(cx, retry, command)?;
             attempt(cx, command, args).map_err(|obstacle| wait_for_lock(cx, retry, obstacle))?;
@@ -74,7 +74,7 @@ fn dispatch_unusual(
         || command.is_some_and(|command| replies == Replies::Off && command.name == "reset");
     let outcome =
         if is_heard { answer(cx, retry, command, args) } else { muted(cx, |cx| answer(cx, retry, command, args)) };
-    cx.session.is_declared_read_only = false;
+    (cx.session.is_declared_read_only, cx.db.lacks_memory) = (false, false);
     if outcome.is_err() {
         (cx.session.replies, cx.session.is_unusual) = (replies, true);
         return outcome;
@@ -116,6 +116,7 @@ fn answer(
 ) -> Result<(), Next> {
     let Some(command) = command else { return unresolved(cx, &args) };
     cx.session.last_command = Some(command);
+    cx.make_room(command, args).inspect_err(|_| retry.failures = retry.failures.max(1))?;
     if let Err(error) = admit(cx, command) {
         reject(cx, Some(command), &error);
         cx.session.set_postponed(cx.engine, false);
@@ -250,7 +251,7 @@ fn admit(cx: &Context<'_>, command: &Command) -> Result<(), CommandError> {
     if cx.session.transaction.is_some() && command.is(Flags::NO_MULTI) {
         return Err(CommandError::ForbiddenInTransaction);
     }
-    if cx.engine.hot.conditions().contains(Conditions::OUT_OF_MEMORY) && takes_memory(cx, command) {
+    if cx.db.lacks_memory && takes_memory(cx, command) {
         return Err(CommandError::OutOfMemory);
     }
     if cx.engine.hot.conditions().intersects(Conditions::SAVE_FAILED | Conditions::LOG_FAILED) {

@@ -89,6 +89,10 @@ impl Log {
         self.closed_bytes + self.increment.as_ref().map_or(0, Increment::len)
     }
 
+    pub(super) fn heap_bytes(&self) -> usize {
+        self.increment.as_ref().map_or(0, Increment::heap_bytes)
+    }
+
     pub(super) fn unwritten_bytes(&self) -> usize {
         self.increment.as_ref().map_or(0, Increment::unwritten_bytes)
     }

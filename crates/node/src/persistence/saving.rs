@@ -10,7 +10,7 @@ use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::time::{Duration, Instant, SystemTime};
 
 use ochre_config::Config;
-use ochre_engine::{DbId, REDIS_VERSION, Snapshot};
+use ochre_engine::{DbId, Meter, REDIS_VERSION, Snapshot};
 use ochre_rdb::aof::Rewriter;
 use ochre_rdb::{Drain, Encoder, PIECE_BYTES, Seal};
 use ochre_values::Entry;
@@ -44,6 +44,7 @@ enum Format {
 /// Records on their way to a file.
 struct Stream {
     format: Format,
+    meter: Option<Meter>,
     buffer: Vec<u8>,
     keys: u64,
 }
@@ -133,7 +134,7 @@ impl Stream {
             Purpose::Snapshot | Purpose::Base => Format::Rdb(Box::new(Encoder::new(snapshot.style()))),
             Purpose::CommandBase => Format::Commands(Rewriter::new(snapshot.style().retention)),
         };
-        Self { format, buffer: Vec::new(), keys: 0 }
+        Self { format, meter: snapshot.meter(), buffer: Vec::new(), keys: 0 }
     }
 
     fn function(&mut self, source: &[u8]) {
@@ -147,7 +148,9 @@ impl Stream {
     fn key(&mut self, db: DbId, entry: &Entry, drain: Drain<'_>) -> io::Result<()> {
         self.keys += 1;
         match &mut self.format {
-            Format::Rdb(encoder) => encoder.key(db.0, entry, &mut self.buffer, drain),
+            Format::Rdb(encoder) => {
+                encoder.key(db.0, entry, self.meter.map(|meter| meter.usage(entry)), &mut self.buffer, drain)
+            }
             Format::Commands(rewriter) => rewriter.key(db.0, entry, &mut self.buffer, drain),
         }
     }

@@ -24,6 +24,11 @@ impl Order for ByDeadline {
 }
 
 impl HashTable {
+    pub(crate) fn move_leaves(&mut self, [first, second]: [&mut usize; 2], should_move: crate::ShouldMove<'_>) -> bool {
+        self.members.move_leaf(first, should_move)
+            | self.deadlines.as_mut().is_some_and(|deadlines| deadlines.move_leaf(second, should_move))
+    }
+
     pub(super) fn new(hash: Hash<'_>) -> Self {
         let members = Members::new(hash.iter().map(|field| Record::new(field.name, field.value, field.deadline_ms)));
         let mut table = Self { members, deadlines: None, next_deadline_ms: None };

@@ -109,6 +109,24 @@ impl LargeList {
         }
     }
 
+    /// Offers the chunk at `index` to be moved, advances `index` past it, and says whether there was one.
+    pub(crate) fn move_chunk(&mut self, index: &mut usize, should_move: crate::ShouldMove<'_>) -> bool {
+        let exists = *index < self.len();
+        if exists {
+            self.edit(*index, |leaf, within| {
+                *index += leaf.weight.count - within;
+                if let Node::Leaf(chunk) = &*leaf.node
+                    && leaf.node.is_unique()
+                    && (should_move(chunk.packed().bytes.as_ptr().addr()) || should_move(leaf.node.as_ptr().addr()))
+                {
+                    leaf.node = Arc::new(Node::Leaf(chunk.clone()));
+                }
+                Overflow::new()
+            });
+        }
+        exists
+    }
+
     /// Replaces the chunk that has the element at `index` with a run that is no larger.
     pub(super) fn replace_run(&mut self, index: usize, run: Packed<'_>) {
         self.edit(index, |leaf, _| {

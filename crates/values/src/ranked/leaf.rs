@@ -24,7 +24,7 @@ use triomphe::Arc;
 
 use super::record::{Long, Order, Record};
 use super::{partition_point, prefetch_all};
-use crate::entry::size_class;
+use crate::{ShouldMove, size_class};
 
 #[derive(Clone)]
 pub(super) struct Leaf<O> {
@@ -115,6 +115,14 @@ impl<O: Order> Leaf<O> {
     #[inline]
     pub(super) fn long_bytes(&self) -> usize {
         self.longs.as_ref().map_or(0, |longs| longs.heap_bytes)
+    }
+
+    pub(super) fn relocate(&mut self, should_move: ShouldMove<'_>) {
+        if self.bytes.is_unique() && should_move(self.bytes.as_ptr().addr()) {
+            self.bytes = Arc::from(&*self.bytes);
+        }
+        let longs = self.longs.as_mut().and_then(Arc::get_mut).into_iter().flat_map(|longs| &mut longs.list);
+        longs.filter_map(Arc::get_mut).for_each(|long| long.relocate(should_move));
     }
 
     #[inline]

@@ -55,6 +55,12 @@ impl<'a> Record<'a> {
 }
 
 impl Long {
+    pub(super) fn relocate(&mut self, should_move: crate::ShouldMove<'_>) {
+        if !self.bytes.is_empty() && should_move(self.bytes.as_ptr().addr()) {
+            self.bytes = self.bytes.clone();
+        }
+    }
+
     pub(crate) fn new(member: &[u8], value: &[u8]) -> Arc<Self> {
         let member_len = u32::try_from(member.len()).expect("a member is no longer than a key may be");
         Arc::new(Self { bytes: [member, value].concat().into(), member_len, hash: KeyHash::of(member) })

@@ -38,6 +38,10 @@ struct Prepared<'a> {
 }
 
 impl Ranking {
+    pub(crate) fn move_leaves(&mut self, [first, second]: [&mut usize; 2], should_move: crate::ShouldMove<'_>) -> bool {
+        self.members.move_leaf(first, should_move) | self.by_score.move_leaf(second, should_move)
+    }
+
     /// A ranking of distinct members.
     pub(super) fn new<'a>(members: impl Iterator<Item = (&'a [u8], f64)>) -> Self {
         let prepared: Vec<_> = members.map(|(member, score)| Prepared::new(member, score)).collect();

@@ -63,6 +63,14 @@ impl Log {
         self.len == 0
     }
 
+    /// Offers the node after `last` to be moved, notes it there, and says whether there was one.
+    pub(crate) fn move_node(&mut self, last: &mut Option<StreamId>, should_move: crate::ShouldMove<'_>) -> bool {
+        let Some(&(id, _)) = self.nodes.iter_past(|&id| Some(id) <= *last).next() else { return false };
+        *last = Some(id);
+        self.nodes.get_mut(&id).and_then(Arc::get_mut).into_iter().for_each(|node| node.relocate(should_move));
+        true
+    }
+
     pub fn node_count(&self) -> usize {
         self.nodes.len()
     }

@@ -75,6 +75,14 @@ impl<'a> StreamEntry<'a> {
 }
 
 impl Node {
+    pub(super) fn relocate(&mut self, should_move: crate::ShouldMove<'_>) {
+        if !self.bytes.is_empty() && should_move(self.bytes.as_ptr().addr()) {
+            let mut moved = Vec::with_capacity(self.bytes.capacity());
+            moved.extend_from_slice(&self.bytes);
+            self.bytes = moved;
+        }
+    }
+
     /// A node for an entry that the caller goes on to push.
     pub(super) fn new(base: StreamId, fields: &[[&[u8]; 2]], capacity: usize) -> Self {
         let mut bytes = Vec::with_capacity(capacity);

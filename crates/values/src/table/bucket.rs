@@ -74,6 +74,10 @@ impl Bucket {
         self.entries.iter().flatten()
     }
 
+    pub(super) fn iter_mut(&mut self) -> impl Iterator<Item = &mut Entry> {
+        self.entries.iter_mut().flatten()
+    }
+
     /// Each with its mark.
     pub(super) fn into_entries(self) -> impl Iterator<Item = (Entry, bool)> {
         (0..).zip(self.entries).filter_map(move |(slot, entry)| Some((entry?, self.marks >> slot & 1 != 0)))

@@ -191,6 +191,36 @@ impl Segment {
         if self.len == 0 { None } else { tries.find_map(|entry| entry) }
     }
 
+    /// All entries, from a random bucket on.
+    pub(super) fn places_from_random(&self, rng: &mut fastrand::Rng) -> impl Iterator<Item = (Place, &Entry)> {
+        let start = rng.usize(..self.buckets.len().max(1));
+        crate::prefetch(self.buckets.as_ptr().wrapping_add(start + 1));
+        (start..self.buckets.len()).chain(0..start).flat_map(move |index| {
+            let place = move |slot: usize| Place { bucket: index as u32, slot: slot as u8 };
+            (0..SLOTS).filter_map(move |slot| Some((place(slot), self.buckets[index].get(slot)?)))
+        })
+    }
+
+    pub(super) fn try_get(&self, place: Place) -> Option<&Entry> {
+        self.buckets.get(place.bucket as usize)?.get(place.slot.into())
+    }
+
+    /// The entries of a group of buckets, if there is such a group.
+    pub(super) fn group_mut(&mut self, group: usize) -> Option<impl Iterator<Item = &mut Entry>> {
+        Some(self.buckets.chunks_mut(GROUP_LEN).nth(group)?.iter_mut().flat_map(Bucket::iter_mut))
+    }
+
+    /// Makes all bounds exact.
+    pub(super) fn reindex_deadlines(&mut self) {
+        for (bound, buckets) in self.groups.iter_mut().zip(self.buckets.chunks_mut(GROUP_LEN)) {
+            for bucket in buckets.iter_mut().filter(|bucket| bucket.earliest.ms().is_some()) {
+                bucket.earliest = Bound::covering(bucket.iter().filter_map(Entry::earliest_deadline_ms));
+            }
+            *bound = Bound::covering(buckets.iter().filter_map(|bucket| bucket.earliest.ms()));
+        }
+        self.earliest = Bound::covering(self.groups.iter().filter_map(|bound| bound.ms()));
+    }
+
     #[inline]
     pub(super) fn earliest_deadline_ms(&self) -> Option<i64> {
         self.earliest.ms()

@@ -1,6 +1,6 @@
 //! OBJECT: how a value is stored and used.
 
-use ochre_config::MaxmemoryPolicy;
+use ochre_rdb::Usage;
 use ochre_values::Entry;
 
 use crate::args::Args;
@@ -19,7 +19,7 @@ commands! {
     "OBJECT|ENCODING key" => encoding { since: "2.2.3", complexity: "O(1)", flags: READONLY, acl: KEYSPACE,
         keys: [at(2, RO)], tips: "nondeterministic_output" }
 
-    /// Asks how often a key is used, which is not tracked.
+    /// Gives a measure of how often a key is used, under an LFU policy or the adaptive one.
     "OBJECT|FREQ key" => freq { since: "4.0.0", complexity: "O(1)", flags: READONLY, acl: KEYSPACE,
         keys: [at(2, RO)], tips: "nondeterministic_output" }
 
@@ -41,17 +41,18 @@ fn encoding(cx: &mut Context<'_>, args: Args<'_>) -> Outcome {
 }
 
 fn freq(cx: &mut Context<'_>, args: Args<'_>) -> Outcome {
-    if cx.db.peek(args.key(2)).is_some() {
-        let is_lfu = matches!(cx.config.maxmemory_policy, MaxmemoryPolicy::AllKeysLfu | MaxmemoryPolicy::VolatileLfu);
-        return Err(if is_lfu { CommandError::FrequencyNotTracked } else { CommandError::PolicyNotLfu }.into());
+    match cx.db.usage(args.key(2)) {
+        Some(Usage::Frequency(counter)) => cx.reply.integer(counter),
+        Some(Usage::IdleSeconds(_)) => return Err(CommandError::PolicyNotLfu.into()),
+        None => cx.reply.null(),
     }
-    cx.reply.null();
     Ok(())
 }
 
 fn idletime(cx: &mut Context<'_>, args: Args<'_>) -> Outcome {
-    match cx.db.idle_seconds(args.key(2)) {
-        Some(seconds) => cx.reply.integer(seconds),
+    match cx.db.usage(args.key(2)) {
+        Some(Usage::IdleSeconds(seconds)) => cx.reply.integer(seconds),
+        Some(Usage::Frequency(_)) => return Err(CommandError::PolicyIsLfu.into()),
         None => cx.reply.null(),
     }
     Ok(())

@@ -1,5 +1,4 @@
 use crate::Audience;
-use crate::engine::Conditions;
 use crate::transcript::{Terminal, transcript};
 
 #[test]
@@ -102,7 +101,7 @@ fn eval_keeps_the_500_most_recently_used_scripts_beside_the_loaded_ones() {
 #[test]
 fn without_memory_a_script_may_write_only_once_it_has_written_or_if_it_says_so() {
     let mut terminal = Terminal::new();
-    terminal.engine.hot.set_condition(Conditions::OUT_OF_MEMORY, true);
+    terminal.act("> CONFIG SET maxmemory 1");
     for (script, is_refused) in [
         ("return redis.call('SET', 'k', 1)", true),
         ("redis.call('DEL', 'k') return redis.call('SET', 'k', 1)", false),

@@ -55,6 +55,10 @@ impl Increment {
         self.synced_len + self.unsynced.len() as u64
     }
 
+    pub(super) fn heap_bytes(&self) -> usize {
+        ochre_values::size_class(self.unsynced.capacity())
+    }
+
     pub(super) fn unwritten_bytes(&self) -> usize {
         self.unsynced.len() - self.written
     }
