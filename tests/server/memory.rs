@@ -8,8 +8,10 @@ const MB: usize = 1 << 20;
 
 fn store(client: &mut Client, prefix: &str, keys: std::ops::Range<usize>, len: usize) {
     let value = "v".repeat(len);
-    let replies = client.pipeline(keys.map(|n| ["SET".to_owned(), format!("{prefix}{n}"), value.clone()]));
-    assert!(replies.iter().all(|reply| reply.text() == "OK"));
+    for batch in Vec::from_iter(keys).chunks(500) {
+        let replies = client.pipeline(batch.iter().map(|n| ["SET".to_owned(), format!("{prefix}{n}"), value.clone()]));
+        replies.iter().for_each(|reply| assert_eq!(reply.text(), "OK"));
+    }
 }
 
 #[test]
@@ -82,6 +84,20 @@ fn defragmenting_gives_memory_back_and_changes_no_value() {
     assert_eq!(client.run("DEBUG DIGEST"), digest);
     client.ok("MEMORY PURGE");
     wait_until(|| client.figure("allocator_rss_bytes") < 12 * MB);
+}
+
+#[test]
+fn redis_cli_finds_hot_keys_by_their_frequency() {
+    let Some(redis) = Peer::Redis.require() else { return };
+    for policy in ["allkeys-lfu", "allkeys-adaptive"] {
+        let server = ochre().args(["--maxmemory-policy", policy]).start();
+        store(&mut server.client(), "key", 0..100, 1);
+        server.client().pipeline([["GET", "key42"]; 500]);
+        let mut cli = std::process::Command::new(redis.program("cli"));
+        let output = cli.args(["-p", &server.port().to_string(), "--hotkeys"]).output().unwrap().stdout;
+        let report = String::from_utf8(output).unwrap();
+        assert!(report.lines().find(|line| line.starts_with("hot key found")).unwrap().contains("key42"), "{report}");
+    }
 }
 
 #[test]

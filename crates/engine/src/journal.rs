@@ -24,7 +24,6 @@ use ochre_values::size_class;
 use parking_lot::Mutex;
 
 use crate::engine::{Engine, Recording};
-use crate::gate::Gate;
 use crate::key::{DbId, Slot};
 use crate::lane::Lane;
 use crate::memory::Overhead;
@@ -183,6 +182,11 @@ impl Cut<'_> {
     pub fn number(&self) -> u64 {
         self.number
     }
+
+    /// The length of all its commands.
+    pub fn bytes(&self) -> usize {
+        self.lanes.iter().map(|lane| lane.bytes.len()).sum()
+    }
 }
 
 impl<'a> Iterator for Cut<'a> {
@@ -283,6 +287,14 @@ struct Record {
 }
 
 impl Records {
+    #[cold]
+    fn grow_for(&mut self, unit: &Self, engine: &Engine) {
+        let before = self.heap_bytes();
+        self.bytes.reserve(unit.bytes.len());
+        self.records.reserve(unit.records.len());
+        engine.add_overhead(Overhead::Journal, self.heap_bytes() - before);
+    }
+
     fn heap_bytes(&self) -> usize {
         size_class(self.bytes.capacity()) + size_class(self.records.capacity() * size_of::<Record>())
     }
@@ -346,14 +358,19 @@ impl Recorder {
 
     /// Moves the unit to the lane's buffer under a stamp above `floor`, and returns that stamp. If the unit is to be
     /// stored, its cut comes with it.
-    pub(crate) fn commit(&mut self, buffer: &Buffer, gate: &Gate, floor: u64) -> (u64, Option<u64>) {
-        let mut untaken = buffer.0.lock();
+    pub(crate) fn commit(&mut self, buffer: &Buffer, engine: &Engine, floor: u64) -> (u64, Option<u64>) {
+        let (mut untaken, gate) = (buffer.0.lock(), &engine.gate);
         let Untaken { records: target, last_stamp, .. } = &mut *untaken;
         let is_first = target.records.is_empty();
         let cut =
             self.unit.records.iter().any(|record| record.audience != Audience::Replicas).then(|| gate.note_write());
         *last_stamp = floor.max(*last_stamp) + 1;
         let (stamp, base) = (*last_stamp, target.bytes.len());
+        if target.bytes.capacity() - base < self.unit.bytes.len()
+            || target.records.capacity() - target.records.len() < self.unit.records.len()
+        {
+            target.grow_for(&self.unit, engine);
+        }
         target.bytes.extend_from_slice(&self.unit.bytes);
         target.records.extend(self.unit.records.iter().map(|record| Record {
             stamp,

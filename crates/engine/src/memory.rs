@@ -75,6 +75,10 @@ impl Engine {
         self.budget.overhead_bytes[overhead as usize].store(bytes as u64, Ordering::Relaxed);
     }
 
+    pub(crate) fn add_overhead(&self, overhead: Overhead, bytes: usize) {
+        self.budget.overhead_bytes[overhead as usize].fetch_add(bytes as u64, Ordering::Relaxed);
+    }
+
     pub(crate) fn overhead_bytes(&self) -> u64 {
         self.budget.overhead_bytes.iter().map(|bytes| bytes.load(Ordering::Relaxed)).sum()
     }

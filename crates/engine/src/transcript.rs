@@ -68,7 +68,8 @@ impl Host for Clock {
 
     fn used_bytes(&self) -> u64 {
         let engine = self.engine.get().and_then(Weak::upgrade);
-        1000 + engine.map_or(0, |engine| (0..16).map(|db| engine.census(DbId(db)).keys.unsigned_abs()).sum())
+        let keys = |engine: &Engine| (0..16).map(|db| engine.census(DbId(db)).keys.unsigned_abs()).sum::<u64>();
+        1000 + engine.map_or(0, |engine| keys(&engine) + engine.overhead_bytes())
     }
 
     fn sleep(&self, duration: Duration) {

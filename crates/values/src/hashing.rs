@@ -23,13 +23,6 @@ impl KeyHash {
     }
 }
 
-impl From<KeyHash> for u32 {
-    #[inline]
-    fn from(hash: KeyHash) -> Self {
-        hash.0
-    }
-}
-
 static HASHER: LazyLock<SipHasher13> = LazyLock::new(|| {
     let mut secret = [0; 16];
     getrandom::fill(&mut secret).expect("the operating system provides random bytes");

@@ -240,7 +240,7 @@ impl Ghosts {
 /// What stands for a key among the ghosts and in the trials.
 #[inline]
 fn mark(db: DbId, hash: KeyHash) -> u32 {
-    u32::from(hash) ^ db.0.wrapping_mul(0x9e37_79b1)
+    hash.bits() ^ db.0.wrapping_mul(0x9e37_79b1)
 }
 
 /// The low byte, since the high bits choose the place. Zero is a free place.

@@ -66,8 +66,8 @@ struct Mover<'a> {
 const PARTS: usize = 16;
 /// Addresses go to the parts in blocks of 2 MiB, which few runs of pages straddle.
 const BLOCK_BITS: u32 = 21;
-/// What lies in pages that are this full never moves.
-const FULL_ENOUGH: f32 = 0.95;
+/// What lies in pages that are less full than the average moves, but the bar stays between these.
+const FULLNESS_BAR: (f32, f32) = (0.8, 0.95);
 /// A step holds a shard for at most 128 entries with this many chunks each, or for eight times that of one value.
 const CHUNKS_PER_ENTRY: usize = 4;
 /// How often the allocator is asked for its figures during a round or writes, and otherwise.
@@ -124,9 +124,14 @@ impl Defragmenter {
             return if is_filling { BUSY_PERIOD } else { IDLE_PERIOD };
         };
 
-        // Pages that are fuller than the average are no gain, and there are always some that are not.
         let mean_fullness = memory.allocated_bytes as f32 / memory.active_bytes.max(1) as f32;
-        let mut mover = Mover { host, part: 0, max_fullness: mean_fullness.min(FULL_ENOUGH), moved: 0, left: 0 };
+        let mut mover = Mover {
+            host,
+            part: 0,
+            max_fullness: mean_fullness.clamp(FULLNESS_BAR.0, FULLNESS_BAR.1),
+            moved: 0,
+            left: 0,
+        };
         let end = host.monotonic_time() + BUSY_PERIOD / 2;
         let mut has_more = true;
         while has_more && host.monotonic_time() < end {

@@ -67,8 +67,8 @@ fn cold_keys_go_first_wherever_they_are() {
         (0..3000).for_each(|n| perform(&mut terminal, &format!("> SET {prefix}cold{n} 1")));
         perform(&mut terminal, "@advance 5000ms; > SELECT 0");
         (0..3000).for_each(|n| perform(&mut terminal, &format!("> SET warm{n} 1")));
-        let warm = evicted_down_to(&mut terminal, 5000).iter().filter(|key| key.starts_with("warm")).count();
-        assert!(warm < 200, "{warm} of 1000");
+        let cold = evicted_down_to(&mut terminal, 5000).iter().filter(|key| key.contains("cold")).count();
+        assert!(cold > 800, "{cold} of 1000");
     }
 }
 
@@ -164,10 +164,10 @@ fn a_frequency_counts_each_command_once_moves_with_its_value_and_decays() {
         > RENAME n m
         OK
         > OBJECT FREQ m
-        (integer) 7
+        (integer) 8
         @advance 240000ms
         > OBJECT FREQ m
-        (integer) 5
+        (integer) 6
         > OBJECT IDLETIME m
         (error) ERR An LFU maxmemory policy is selected, idle time not tracked. Please note that when switching between policies at runtime LRU and LFU data will take some time to adjust.
     "#,

@@ -13,7 +13,7 @@ use std::task::Waker;
 use std::time::{Duration, Instant, SystemTime};
 
 use ochre_config::{AppendFsync, Config};
-use ochre_engine::{Audience, Encoder, Engine, Sequencer};
+use ochre_engine::{Audience, Encoder, Engine, Overhead, Sequencer};
 use ochre_rdb::aof::Part;
 
 pub(super) use self::folder::{Claim, Folder};
@@ -23,6 +23,7 @@ use super::saving::Purpose;
 
 pub(super) struct Log {
     pub(super) folder: Folder,
+    engine: Arc<Engine>,
     sequencer: Sequencer,
     encoder: Encoder,
     /// Absent until the mark of the first snapshot.
@@ -52,6 +53,7 @@ impl Log {
         sequencer.wake_on_records(waker);
         Ok(Self {
             folder,
+            engine: Arc::clone(engine),
             sequencer,
             encoder: Encoder::for_audience(Audience::Storage),
             increment: None,
@@ -87,10 +89,6 @@ impl Log {
 
     pub(super) fn size(&self) -> u64 {
         self.closed_bytes + self.increment.as_ref().map_or(0, Increment::len)
-    }
-
-    pub(super) fn heap_bytes(&self) -> usize {
-        self.increment.as_ref().map_or(0, Increment::heap_bytes)
     }
 
     pub(super) fn unwritten_bytes(&self) -> usize {
@@ -154,6 +152,10 @@ impl Log {
         let Self { sequencer, encoder, increment, folder, .. } = self;
         let (cut, mut has_records) = (sequencer.cut(), false);
         let number = cut.number();
+        if let Some(increment) = increment {
+            // An eighth more is for the SELECTs and MULTIs between the commands.
+            increment.reserve(cut.bytes() + cut.bytes() / 8, |bytes| self.engine.set_overhead(Overhead::Log, bytes));
+        }
         let now_s =
             config.aof_timestamp_enabled.then(|| SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_secs());
         for unit in cut {

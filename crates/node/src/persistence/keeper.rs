@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 
 use jiff::Timestamp;
 use ochre_config::{AppendFsync, Config};
-use ochre_engine::{Job, LogStatus, Overhead, Snapshot};
+use ochre_engine::{Job, LogStatus, Snapshot};
 use tracing::{info, warn};
 
 use super::aof::{Folder, Log};
@@ -113,7 +113,6 @@ impl Keeper {
     fn store(&mut self, config: &Config, must_sync: bool) -> io::Result<bool> {
         let Some(log) = &mut self.log else { return Ok(false) };
         let outcome = log.advance(config, must_sync);
-        self.persistence.engine.set_overhead(Overhead::Log, log.heap_bytes());
         self.set_failure(outcome.as_ref().err().map(io::Error::to_string));
         outcome
     }

@@ -121,8 +121,15 @@ impl<O: Order> Leaf<O> {
         if self.bytes.is_unique() && should_move(self.bytes.as_ptr().addr()) {
             self.bytes = Arc::from(&*self.bytes);
         }
-        let longs = self.longs.as_mut().and_then(Arc::get_mut).into_iter().flat_map(|longs| &mut longs.list);
-        longs.filter_map(Arc::get_mut).for_each(|long| long.relocate(should_move));
+        let Some(longs) = self.longs.as_mut().filter(|longs| longs.is_unique()) else { return };
+        if should_move(longs.as_ptr().addr()) || !longs.list.is_empty() && should_move(longs.list.as_ptr().addr()) {
+            *longs = Arc::new(Longs::clone(longs));
+        }
+        for long in &mut Arc::make_mut(longs).list {
+            if long.is_unique() && Long::should_move(long, should_move) {
+                *long = Arc::new(Long::clone(long));
+            }
+        }
     }
 
     #[inline]

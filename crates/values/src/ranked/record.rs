@@ -24,6 +24,7 @@ pub(crate) trait Order: Clone {
 }
 
 /// A member and its value in an allocation of their own, which leaves and trees share.
+#[derive(Clone)]
 pub(crate) struct Long {
     bytes: Box<[u8]>,
     member_len: u32,
@@ -55,10 +56,8 @@ impl<'a> Record<'a> {
 }
 
 impl Long {
-    pub(super) fn relocate(&mut self, should_move: crate::ShouldMove<'_>) {
-        if !self.bytes.is_empty() && should_move(self.bytes.as_ptr().addr()) {
-            self.bytes = self.bytes.clone();
-        }
+    pub(crate) fn should_move(this: &Arc<Self>, should_move: crate::ShouldMove<'_>) -> bool {
+        should_move(this.bytes.as_ptr().addr()) || should_move(this.as_ptr().addr())
     }
 
     pub(crate) fn new(member: &[u8], value: &[u8]) -> Arc<Self> {
@@ -67,7 +66,7 @@ impl Long {
     }
 
     #[inline]
-    pub(super) fn record(this: &Arc<Self>, deadline_ms: Option<i64>) -> Record<'_> {
+    pub(crate) fn record(this: &Arc<Self>, deadline_ms: Option<i64>) -> Record<'_> {
         let (member, value) = this.bytes.split_at(this.member_len as usize);
         Record { member, value, deadline_ms, long: Some(this) }
     }

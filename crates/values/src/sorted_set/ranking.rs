@@ -8,6 +8,7 @@ use std::ops::Range;
 use triomphe::Arc;
 
 use super::score::{self, StoredScore};
+use crate::ShouldMove;
 use crate::members::Members;
 use crate::ranked::{Long, Order, Record, Tree};
 
@@ -38,10 +39,6 @@ struct Prepared<'a> {
 }
 
 impl Ranking {
-    pub(crate) fn move_leaves(&mut self, [first, second]: [&mut usize; 2], should_move: crate::ShouldMove<'_>) -> bool {
-        self.members.move_leaf(first, should_move) | self.by_score.move_leaf(second, should_move)
-    }
-
     /// A ranking of distinct members.
     pub(super) fn new<'a>(members: impl Iterator<Item = (&'a [u8], f64)>) -> Self {
         let prepared: Vec<_> = members.map(|(member, score)| Prepared::new(member, score)).collect();
@@ -77,6 +74,19 @@ impl Ranking {
     pub(super) fn remove(&mut self, member: &[u8]) -> bool {
         let (key, _) = self.members.edit_member(member, |spot| (spot.get().map(ByScore::key), spot.remove()));
         key.is_some_and(|key| self.by_score.remove(key, member))
+    }
+
+    pub(crate) fn move_leaves(&mut self, [first, second]: [&mut usize; 2], should_move: ShouldMove<'_>) -> bool {
+        let start = *second;
+        let has_more = self.members.move_leaf(first, should_move) | self.by_score.move_leaf(second, should_move);
+        // A record that the two trees share, and nothing else does, must be replaced in both.
+        let longs = self.by_score.range(start..*second).filter_map(|record| record.long);
+        let longs = longs.filter(|long| Arc::count(long) == 2 && Long::should_move(long, should_move));
+        for long in Vec::from_iter(longs.map(|long| Arc::new(Long::clone(long)))) {
+            self.members.insert(Long::record(&long, None));
+            self.by_score.insert(Long::record(&long, None));
+        }
+        has_more
     }
 
     pub(super) fn remove_range(&mut self, ranks: Range<usize>) {

@@ -28,14 +28,9 @@ impl Trace {
     }
 
     pub(super) fn keys(self) -> Vec<u32> {
-        let (mut total, mut rng) = (0.0, fastrand::Rng::with_seed(1));
-        let up_to_rank = Vec::from_iter((1..=POPULAR_KEYS).map(|rank| {
-            total += f64::from(rank).powf(-0.9);
-            total
-        }));
+        let (zipf, mut rng) = (ochre_testkit::Zipf::new(POPULAR_KEYS, 0.9), fastrand::Rng::with_seed(1));
         let key = |index: u32| {
-            let draw = rng.f64() * total;
-            let rank = up_to_rank.partition_point(|&sum| sum < draw) as u32;
+            let rank = zipf.draw(&mut rng);
             match self {
                 Self::Scans if index % PERIOD >= PERIOD / 6 * 5 => POPULAR_KEYS + index,
                 Self::Scans => rank,

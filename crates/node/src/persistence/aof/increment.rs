@@ -55,8 +55,12 @@ impl Increment {
         self.synced_len + self.unsynced.len() as u64
     }
 
-    pub(super) fn heap_bytes(&self) -> usize {
-        ochre_values::size_class(self.unsynced.capacity())
+    /// Makes room for `len` more bytes. `announce` hears of the buffer's size before that is allocated.
+    pub(super) fn reserve(&mut self, len: usize, announce: impl FnOnce(usize)) {
+        let (needed, capacity) = (self.unsynced.len() + len, self.unsynced.capacity());
+        let capacity = if needed > capacity { needed.max(2 * capacity) } else { capacity };
+        announce(ochre_values::size_class(capacity));
+        self.unsynced.reserve_exact(capacity - self.unsynced.len());
     }
 
     pub(super) fn unwritten_bytes(&self) -> usize {
