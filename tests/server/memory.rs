@@ -61,6 +61,32 @@ fn evicting_one_large_value_is_enough_though_it_is_freed_later() {
 }
 
 #[test]
+fn the_working_memory_of_a_script_evicts_nothing() {
+    let server = ochre().args(["--maxmemory-policy", "allkeys-lru", "--hz", "500"]).start();
+    let mut client = server.client();
+    store(&mut client, "key", 0..1000, 100);
+    let limit = client.figure("used_memory") + 24 * MB;
+    client.ok(&format!("CONFIG SET maxmemory {limit}"));
+    let script = "local t = {} for i = 1, 1e6 do t[i] = {i} end return #t";
+    assert_eq!(client.call(["EVAL", script, "0"]).integer(), 1_000_000);
+    client.ok("SET other value");
+    assert_eq!(client.figure("evicted_keys"), 0);
+}
+
+#[test]
+fn a_value_that_a_snapshot_still_needs_counts_as_evicted() {
+    let server = ochre().args(["--maxmemory-policy", "allkeys-random", "--rdb-key-save-delay", "1000000"]).start();
+    let mut client = server.client();
+    store(&mut client, "key", 0..200, 100_000);
+    client.run("BGSAVE");
+    wait_until(|| client.figure("current_save_keys_processed") > 0);
+    let limit = client.figure("used_memory") - MB;
+    client.ok(&format!("CONFIG SET maxmemory {limit}"));
+    client.ok("SET other value");
+    assert!((1..30).contains(&client.figure("evicted_keys")), "{}", client.info("evicted_keys"));
+}
+
+#[test]
 fn defragmenting_gives_memory_back_and_changes_no_value() {
     let server = ochre().args(["--enable-debug-command", "yes"]).start();
     let mut client = server.client();

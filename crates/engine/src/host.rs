@@ -53,6 +53,11 @@ pub trait Host: Send + Sync {
         0
     }
 
+    /// The part of those that commands have taken since their hand-offs, and may yet give back.
+    fn scratch_bytes(&self) -> u64 {
+        0
+    }
+
     /// This may take tens of microseconds.
     fn memory(&self) -> Memory {
         Memory::default()

@@ -53,6 +53,8 @@ impl Housekeeper {
         let abandoned = mem::take(&mut *engine.abandoned.lock());
         engine.withdraw(abandoned);
         engine.used_and_peak_bytes();
+        let unshared = Vec::from_iter(engine.budget.lingering.lock().extract_if(.., |it| !it.entry.has_views()));
+        drop(unshared);
         if engine.host.monotonic_time() >= self.sample.0 + SAMPLE_PERIOD {
             self.sample_rates();
             self.close_idle_clients(now_ms);

@@ -106,9 +106,14 @@ impl Drop for Lane {
 impl Settings {
     #[inline]
     pub(crate) fn refresh(&mut self, engine: &Engine) {
-        if self.version != engine.hot.config_version.load(Ordering::Relaxed) {
+        if self.is_stale(engine) {
             *self = Self::load(engine);
         }
+    }
+
+    #[inline]
+    pub(crate) fn is_stale(&self, engine: &Engine) -> bool {
+        self.version != engine.hot.config_version.load(Ordering::Relaxed)
     }
 
     #[inline]

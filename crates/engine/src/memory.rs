@@ -5,8 +5,8 @@
 //! has. If that was not enough the write goes ahead, as in Redis, and the housekeeper evicts the rest. A write is refused
 //! only if nothing is left that the policy may evict.
 //!
-//! Two things are not held against the limit: what is already on its way to being freed, and the buffers of the journal,
-//! which each eviction makes longer.
+//! Only what eviction could make room for is held against the limit. That leaves out what is on its way to being freed,
+//! the working memory of long commands and of Lua, and the buffers of the journal, which each eviction makes longer.
 
 mod adaptive;
 mod defragmenter;
@@ -17,6 +17,7 @@ use std::sync::atomic::{AtomicBool, AtomicI64, AtomicU64, Ordering};
 use std::time::Duration;
 
 use ochre_config::MaxmemoryPolicy;
+use parking_lot::Mutex;
 
 pub(crate) use self::adaptive::Ghosts;
 pub(crate) use self::defragmenter::Defragmentation;
@@ -31,14 +32,16 @@ use crate::context::Context;
 use crate::db::Db;
 use crate::engine::{Conditions, Engine};
 use crate::lane::Settings;
-use crate::reclaim;
+use crate::reclaim::{self, Counted};
 use crate::session::Next;
 
 /// What is known of the server's memory, besides the host's count.
 #[derive(Default)]
 pub(crate) struct Budget {
     /// For each [`Overhead`].
-    overhead_bytes: [AtomicU64; 2],
+    overhead_bytes: [AtomicU64; 3],
+    /// Evicted values that a snapshot or a reply still shares. They count as freed, or more would go in their place.
+    pub(crate) lingering: Mutex<Vec<Counted>>,
     /// Since when, in Unix milliseconds, eviction has been failing to reach the limit, or zero.
     behind_since_ms: AtomicI64,
     /// How long it was before that, in all.
@@ -55,6 +58,8 @@ pub enum Overhead {
     Journal,
     /// What the append-only file keeps until it is synced.
     Log,
+    /// An estimate of the flushed keys that a snapshot has yet to save.
+    Flushed,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -79,8 +84,14 @@ impl Engine {
         self.budget.overhead_bytes[overhead as usize].fetch_add(bytes as u64, Ordering::Relaxed);
     }
 
+    pub(crate) fn bytes_of(&self, overhead: Overhead) -> u64 {
+        self.budget.overhead_bytes[overhead as usize].load(Ordering::Relaxed)
+    }
+
+    /// All that lasts and is not held against the limit.
     pub(crate) fn overhead_bytes(&self) -> u64 {
-        self.budget.overhead_bytes.iter().map(|bytes| bytes.load(Ordering::Relaxed)).sum()
+        let machines = self.scripts.cache.figures().bytes + self.scripts.libraries.figures().bytes;
+        self.budget.overhead_bytes.iter().map(|bytes| bytes.load(Ordering::Relaxed)).sum::<u64>() + machines as u64
     }
 
     /// The bytes in use now, and the most that there have been.
@@ -102,7 +113,9 @@ impl Engine {
     fn excess_bytes(&self, limit: u64) -> u64 {
         match self.host.used_bytes().saturating_sub(limit) {
             0 => 0,
-            excess => excess.saturating_sub(self.overhead_bytes() + reclaim::pending_bytes()),
+            excess => {
+                excess.saturating_sub(self.overhead_bytes() + self.host.scratch_bytes() + reclaim::pending_bytes())
+            }
         }
     }
 

@@ -41,14 +41,34 @@ pub(crate) fn pending_bytes() -> u64 {
 
 #[cold]
 fn counted(bytes: u64, garbage: impl Send + 'static) {
-    struct Receipt(u64);
-    impl Drop for Receipt {
-        fn drop(&mut self) {
-            PENDING_BYTES.fetch_sub(self.0, Ordering::Release);
-        }
+    later((garbage, Receipt::new(bytes)));
+}
+
+/// An entry that counts as pending until it is dropped.
+pub(crate) struct Counted {
+    pub(crate) entry: Entry,
+    _receipt: Receipt,
+}
+
+struct Receipt(u64);
+
+impl From<Entry> for Counted {
+    fn from(entry: Entry) -> Self {
+        Self { _receipt: Receipt::new(entry.heap_bytes() as u64), entry }
     }
-    PENDING_BYTES.fetch_add(bytes, Ordering::Relaxed);
-    later((garbage, Receipt(bytes)));
+}
+
+impl Receipt {
+    fn new(bytes: u64) -> Self {
+        PENDING_BYTES.fetch_add(bytes, Ordering::Relaxed);
+        Self(bytes)
+    }
+}
+
+impl Drop for Receipt {
+    fn drop(&mut self) {
+        PENDING_BYTES.fetch_sub(self.0, Ordering::Release);
+    }
 }
 
 /// Drops anything else, in the background if it is large.

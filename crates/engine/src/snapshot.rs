@@ -20,7 +20,7 @@ use crate::engine::{Engine, Recording};
 use crate::key::{DbId, KEY_SHARDS};
 use crate::lane::Lane;
 use crate::lock::ShardId;
-use crate::memory::Meter;
+use crate::memory::{Meter, Overhead};
 use crate::reclaim;
 
 /// A walk over the keys of one moment. Only one may exist at a time. Dropping it early takes as long as its buckets do.
@@ -133,7 +133,7 @@ impl Snapshot {
         let mut has_more = true;
         if let Some(table) = detached.last_mut() {
             table.save_some(sort);
-            detached.pop_if(|table| !table.is_saving()).into_iter().for_each(reclaim::later);
+            detached.pop_if(|table| !table.is_saving()).into_iter().for_each(|table| reclaim::tables(vec![table]));
         } else if *next_shard < KEY_SHARDS {
             let mut held = engine.locks.hold();
             held.patient = true;
@@ -177,6 +177,7 @@ impl Drop for Snapshot {
             self.large.clear();
         }
         self.engine.lanes.read().iter().for_each(|lane| lane.hand_over.0.lock().entries = Vec::new());
+        self.engine.set_overhead(Overhead::Flushed, 0);
         self.engine.hot.set_recording(Recording::SNAPSHOT, false);
     }
 }

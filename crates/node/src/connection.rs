@@ -16,6 +16,8 @@ use ochre_engine::{Engine, Lane, Next, Peer, Refusal, Session};
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 use tokio::time::Sleep;
 
+use crate::sys::allocator;
+
 const READ_BYTES: usize = 256 * 1024;
 /// A longer remainder stays in the connection's own buffer instead of being copied in front of the next read.
 const MAX_CARRIED_BYTES: usize = 16 * 1024;
@@ -58,9 +60,11 @@ fn with_thread<R>(engine: &Engine, work: impl FnOnce(&mut Thread) -> R) -> R {
     thread_local! {
         static THREAD: RefCell<Option<Thread>> = const { RefCell::new(None) };
     }
-    THREAD.with_borrow_mut(|thread| {
+    let result = THREAD.with_borrow_mut(|thread| {
         work(thread.get_or_insert_with(|| Thread { lane: Lane::new(engine), input: Vec::with_capacity(READ_BYTES) }))
-    })
+    });
+    allocator::end_scratch();
+    result
 }
 
 /// Asks for another turn once the worker has looked at its other sockets. A task that simply wakes itself gets some sixty
@@ -88,7 +92,7 @@ impl<S: AsyncRead + AsyncWrite + Unpin> Connection<S> {
     /// One turn: read, execute, write.
     #[inline]
     fn poll(&mut self, thread: &mut Thread, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
-        let mut is_drained = self.read(thread, cx);
+        let mut is_drained = !self.is_sated() && self.read(thread, cx);
         self.execute(thread);
         if self.next == Next::Abort {
             return Poll::Ready(Ok(()));
@@ -110,13 +114,19 @@ impl<S: AsyncRead + AsyncWrite + Unpin> Connection<S> {
         let is_due = self.timer.as_mut().is_some_and(|timer| timer.as_mut().poll(cx).is_ready());
         // Only a read that finds nothing arranges a wake-up. After a short read, that takes no system call.
         if !is_drained {
-            is_drained = self.read(thread, cx);
+            is_drained = self.is_sated() || self.read(thread, cx);
             self.keep(thread, 0);
         }
         if is_due || self.next == Next::Yield || !is_drained {
             give_way(cx);
         }
         Poll::Pending
+    }
+
+    /// Whether the socket should hold further input back, since the server is not ready for what it has.
+    #[inline]
+    fn is_sated(&self) -> bool {
+        self.unread.len() - self.start > READ_BYTES && self.session.is_delayed()
     }
 
     /// Reads once, and says whether the socket has arranged a wake-up or will never need to.

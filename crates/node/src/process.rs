@@ -93,6 +93,10 @@ impl Host for Process {
         allocator::used_bytes()
     }
 
+    fn scratch_bytes(&self) -> u64 {
+        allocator::scratch_bytes()
+    }
+
     fn memory(&self) -> Memory {
         allocator::memory()
     }

@@ -11,6 +11,8 @@ use std::time::Duration;
 use ochre_engine::Engine;
 use tokio::runtime::{Builder, Handle, Runtime, RuntimeFlavor};
 
+use crate::sys::allocator;
+
 /// Command handlers and their scripts recurse little, but a debug build's frames are large.
 const STACK_BYTES: usize = 8 << 20;
 /// Past this, a command keeps the event loop: every thread that the worker may have could be waiting for its locks.
@@ -51,6 +53,7 @@ pub(crate) fn hand_off() {
     if !Handle::try_current().is_ok_and(|handle| handle.runtime_flavor() == RuntimeFlavor::MultiThread) {
         return;
     }
+    allocator::begin_scratch();
     // `block_in_place` offers the loop to a spare thread, but takes it back on return if it is lying free. A task that
     // runs on the loop proves that the spare thread has it, and holds it there until the return is over.
     let (started, has_started) = sync_channel::<()>(0);

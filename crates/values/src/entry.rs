@@ -178,7 +178,7 @@ impl Entry {
 
     /// Whether another entry shares this one's large value.
     #[inline]
-    pub(crate) fn has_views(&self) -> bool {
+    pub fn has_views(&self) -> bool {
         self.shared().is_some_and(|shared| !shared.is_unique())
     }
 

@@ -27,7 +27,10 @@ pub(super) fn measure(bench: &Bench) -> anyhow::Result<Table> {
     let mut outcomes = Vec::new();
     for (server, name) in bench.start_contestants(&[bench.cores.server], &arguments)?.into_iter().zip(CONTESTANTS) {
         let start = Instant::now();
-        outcomes.push(on_cores(&[bench.cores.load], || churn(&server)).context(name)?);
+        // Redis refuses some of the writes with OOM.
+        outcomes.push(
+            on_cores(&[bench.cores.load], || churn(&server, if name == "ochre" { "+OK" } else { "" })).context(name)?,
+        );
         eprintln!("{name} went through the churn in {:.0?}", start.elapsed());
     }
     for (index, name) in ["highest", "at the end"].into_iter().enumerate() {
@@ -38,13 +41,13 @@ pub(super) fn measure(bench: &Bench) -> anyhow::Result<Table> {
 }
 
 /// The highest resident size, as the kernel recorded it, and the last.
-fn churn(server: &Server) -> anyhow::Result<[f64; 2]> {
+fn churn(server: &Server, reply: &str) -> anyhow::Result<[f64; 2]> {
     const SLICES: u32 = 10;
     let keys_per_slice = |phase: usize| (LIMIT_BYTES / (PHASES[phase] + 40)) as u32 / SLICES;
     for (phase, len) in PHASES.into_iter().enumerate() {
         for slice in 0..SLICES {
             let write = format!("SET {phase}:{slice}:####### {}", "v".repeat(len));
-            Fill::once(Request { words: &write, reply: "+OK" }, keys_per_slice(phase)).send_to(server)?;
+            Fill::once(Request { words: &write, reply }, keys_per_slice(phase)).send_to(server)?;
             // These are the keys that end in zero.
             for (phase, slice) in (phase.saturating_sub(2)..=phase).map(|phase| (phase, slice)) {
                 let read = format!("TOUCH {phase}:{slice}:######0");

@@ -9,6 +9,7 @@ use crate::context::Context;
 use crate::error::Outcome;
 use crate::host::Memory;
 use crate::key::DbId;
+use crate::memory::Overhead;
 use crate::reclaim;
 
 commands! {
@@ -52,7 +53,7 @@ impl Figures {
             peak,
             start_up: engine.budget.start_up_bytes.load(Ordering::Relaxed),
             clients: engine.client_memory_bytes() as u64,
-            journal: engine.overhead_bytes(),
+            journal: engine.bytes_of(Overhead::Journal) + engine.bytes_of(Overhead::Log),
             machines: [engine.scripts.cache.figures(), engine.scripts.libraries.figures()].map(|it| it.bytes as u64),
             keys: keys.filter(|&(_, keys)| keys > 0).collect(),
         }
@@ -209,7 +210,7 @@ pub(super) fn report(cx: &Context<'_>, report: &mut Report) {
         report.add(ratio_name, format_args!("{ratio:.2}"));
         report.add(bytes_name, bytes);
     }
-    report.add("mem_not_counted_for_evict", figures.journal);
+    report.add("mem_not_counted_for_evict", cx.engine.overhead_bytes());
     report.add("mem_clients_normal", figures.clients);
     report.add("mem_aof_buffer", figures.journal);
     report.add("mem_allocator", "jemalloc");

@@ -33,7 +33,10 @@ impl Db<'_> {
             self.reap(key, 0);
             return bytes;
         }
-        reclaim::entry(self.remove_at(key, position));
+        match self.remove_at(key, position) {
+            entry if entry.has_views() => self.engine.budget.lingering.lock().push(entry.into()),
+            entry => reclaim::entry(entry),
+        }
         if self.engine.hot.scheme() == Scheme::Adaptive {
             let shard = self.held.get(shard);
             let keys = shard.tables().map(|(_, table)| table.len()).sum();

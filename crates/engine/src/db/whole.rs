@@ -5,6 +5,7 @@ use ochre_values::Table;
 use super::Db;
 use crate::key::{DbId, KEY_SHARDS, Key};
 use crate::lock::{Obstacle, ShardId};
+use crate::memory::Overhead;
 use crate::reclaim;
 use crate::stats::Census;
 
@@ -30,6 +31,7 @@ impl Db<'_> {
     pub(crate) fn flush(&mut self, only: Option<DbId>) -> Result<(), Obstacle> {
         self.barrier()?;
         let (mut flushed, mut garbage) = (Vec::new(), Vec::new());
+        let keys: usize = self.held.iter_mut().flat_map(|shard| shard.tables()).map(|(_, table)| table.len()).sum();
         for shard in (0..KEY_SHARDS).map(ShardId) {
             let present = self.held.get(shard).tables().map(|(db, _)| db);
             for db in present.filter(|&db| only.is_none_or(|only| only == db)).collect::<Vec<_>>() {
@@ -41,7 +43,11 @@ impl Db<'_> {
         flushed.sort_unstable();
         flushed.dedup();
         flushed.into_iter().for_each(|db| self.lane.stats.recount(db, self.engine.census(db), Census::default()));
-        self.engine.flushed_tables.lock().extend(garbage.extract_if(.., |table| table.is_saving()));
+        let unsaved = Vec::from_iter(garbage.extract_if(.., |table| table.is_saving()));
+        let data_bytes = self.engine.host.used_bytes().saturating_sub(self.engine.overhead_bytes());
+        let share = unsaved.iter().map(Table::len).sum::<usize>() as f64 / keys.max(1) as f64;
+        self.engine.add_overhead(Overhead::Flushed, (data_bytes as f64 * share) as usize);
+        self.engine.flushed_tables.lock().extend(unsaved);
         reclaim::tables(garbage);
         self.invalidate_everything();
         self.count_change();

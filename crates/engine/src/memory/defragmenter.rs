@@ -28,6 +28,8 @@ pub struct Defragmenter {
     round: Option<Round>,
     /// The waste that the last round could not remove. No other starts until there is clearly more.
     stubborn_bytes: u64,
+    /// The limit, and the fewest bytes of pages in use since it was set. Writers answer only for growth beyond both.
+    floor: (u64, u64),
     /// The number of writes at the last look.
     changes: i64,
 }
@@ -87,7 +89,7 @@ struct Margin {
 
 impl Defragmenter {
     pub fn new(engine: &Arc<Engine>) -> Self {
-        Self { engine: Arc::clone(engine), round: None, stubborn_bytes: 0, changes: 0 }
+        Self { engine: Arc::clone(engine), round: None, stubborn_bytes: 0, floor: (0, 0), changes: 0 }
     }
 
     /// Works for a few milliseconds, if there is work, and says how long to rest.
@@ -95,12 +97,13 @@ impl Defragmenter {
         let engine = Arc::clone(&self.engine);
         let (config, host) = (engine.config(), &*engine.host);
         if config.maxmemory == 0 && !config.activedefrag {
-            self.round = None;
+            (self.round, self.floor) = (None, (0, 0));
             self.publish(false);
             return IDLE_PERIOD;
         }
         let memory = host.memory();
-        let limit = (config.maxmemory != 0).then(|| config.maxmemory.saturating_add(engine.overhead_bytes()));
+        let limit = (config.maxmemory != 0)
+            .then(|| config.maxmemory.saturating_add(engine.overhead_bytes() + host.scratch_bytes()));
         let waste_bytes = memory.active_bytes.saturating_sub(memory.allocated_bytes);
         let is_past =
             |margin: Margin| limit.is_some_and(|limit| margin.is_passed(limit, memory.active_bytes, waste_bytes));
@@ -117,7 +120,10 @@ impl Defragmenter {
             self.round =
                 Some(Round { least_waste_bytes: u64::MAX, first_waste_bytes: waste_bytes, ..Round::default() });
         }
-        self.publish(self.round.is_some() && is_past(CROWDED));
+        let least_bytes = if self.floor.0 == config.maxmemory { self.floor.1 } else { u64::MAX };
+        self.floor = (config.maxmemory, least_bytes.min(memory.active_bytes));
+        let is_crowded = |limit: u64| CROWDED.is_passed(limit.max(self.floor.1), memory.active_bytes, waste_bytes);
+        self.publish(self.round.is_some() && limit.is_some_and(is_crowded));
         let Some(round) = &mut self.round else {
             let changes = std::mem::replace(&mut self.changes, engine.sum(|stats| &stats.changes));
             let is_filling = changes != self.changes && limit.is_some_and(|limit| memory.active_bytes > limit / 2);

@@ -34,7 +34,7 @@ pub(super) enum Outcome {
     },
     /// The next try may do better.
     Missed,
-    /// The keys are locked or paused, or the journal is full.
+    /// The keys are locked or paused, the journal is full, or the parameters have changed.
     Obstructed,
     /// There is no key that the policy may evict.
     Exhausted,
@@ -105,13 +105,14 @@ impl Evictor {
         db.begin(settings.notify_keyspace_events);
         let entry = db.held.get(victim.shard).table(victim.db).and_then(|table| table.try_get(victim.position));
         let is_cold = entry.and_then(|entry| judge.coldness(entry)).is_some_and(|it| it >= victim.coldness);
-        let outcome = if db.conditions.intersects(Conditions::FROZEN | Conditions::LOADING) {
-            Outcome::Obstructed
-        } else if is_cold {
-            Outcome::Evicted { bytes: db.evict_at(victim.shard, victim.position) }
-        } else {
-            Outcome::Missed
-        };
+        let outcome =
+            if db.conditions.intersects(Conditions::FROZEN | Conditions::LOADING) || settings.is_stale(db.engine) {
+                Outcome::Obstructed
+            } else if is_cold {
+                Outcome::Evicted { bytes: db.evict_at(victim.shard, victim.position) }
+            } else {
+                Outcome::Missed
+            };
         db.leave();
         outcome
     }

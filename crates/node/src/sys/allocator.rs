@@ -30,18 +30,38 @@ const UNSETTLED: isize = isize::MAX / 2;
 struct Total(AtomicIsize);
 
 static TOTAL: Total = Total(AtomicIsize::new(0));
+/// The part of that which threads have taken since they began a long command.
+static SCRATCH_TOTAL: Total = Total(AtomicIsize::new(0));
 
 /// Passes a thread's sum on when the thread ends.
 struct Farewell;
 
 thread_local! {
     static SUM: Cell<isize> = const { Cell::new(UNSETTLED) };
+    static SCRATCH: Cell<Option<isize>> = const { Cell::new(None) };
     static FAREWELL: Farewell = const { Farewell };
 }
 
 #[inline]
 pub(crate) fn used_bytes() -> u64 {
     (TOTAL.0.load(Ordering::Relaxed) + settled(SUM.get())).max(0) as u64
+}
+
+pub(crate) fn scratch_bytes() -> u64 {
+    SCRATCH_TOTAL.0.load(Ordering::Relaxed).max(0) as u64
+}
+
+/// Counts what the calling thread takes as scratch, until [`end_scratch`].
+pub(crate) fn begin_scratch() {
+    SCRATCH.set(SCRATCH.get().or(Some(0)));
+}
+
+#[inline]
+pub(crate) fn end_scratch() {
+    if let Some(bytes) = SCRATCH.get() {
+        SCRATCH.set(None);
+        SCRATCH_TOTAL.0.fetch_sub(bytes.max(0), Ordering::Relaxed);
+    }
 }
 
 /// Has freed pages returned to the system even while no thread allocates. This starts threads, so it follows any fork.
@@ -152,6 +172,11 @@ fn count(change: isize) {
 
 #[cold]
 fn pass_on(sum: isize) {
+    if let Some(old) = SCRATCH.get() {
+        let new = old + settled(sum);
+        SCRATCH.set(Some(new));
+        SCRATCH_TOTAL.0.fetch_add(new.max(0) - old.max(0), Ordering::Relaxed);
+    }
     TOTAL.0.fetch_add(settled(sum), Ordering::Relaxed);
     SUM.set(if FAREWELL.try_with(|_| ()).is_ok() { 0 } else { UNSETTLED });
 }
