@@ -8,6 +8,7 @@ mod big_keys;
 mod blocking;
 mod client_memory;
 mod concurrency;
+mod descriptors;
 mod incidents;
 mod journal;
 mod limits;
@@ -19,6 +20,8 @@ mod replay;
 mod sandbox;
 mod scripts;
 mod start_up;
+mod tls;
+mod tls_files;
 
 use std::thread;
 

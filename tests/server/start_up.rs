@@ -161,7 +161,7 @@ fn parameter(client: &mut Client, name: &str) -> String {
 
 /// The one line with which a start fails.
 #[track_caller]
-fn refusal(args: &[&str]) -> String {
+pub(crate) fn refusal(args: &[&str]) -> String {
     // Should it start after all, it does so on a loopback port of its own.
     let (file, options) = args.split_at(usize::from(!args[0].starts_with('-')));
     let mut command = Command::new(env!("CARGO_BIN_EXE_ochre"));

@@ -51,7 +51,7 @@ pub(crate) struct Options {
 enum Section {
     /// Requests per second of the server's CPU time, on one core
     Speed,
-    /// Resident bytes per key or element
+    /// Resident bytes per key, element or idle connection
     Memory,
     /// How soon keys that nobody reads are gone after their deadline
     Expiry,
@@ -136,10 +136,15 @@ impl Bench<'_> {
 
     /// The contestants, empty, all on the same cores.
     fn start_contestants(&self, cores: &[usize], arguments: &[&str]) -> anyhow::Result<[Server; 3]> {
-        let start = |peer| {
-            Server::peer(peer).with_context(|| format!("{peer} is gone"))?.args(arguments).pin_to(cores).try_start()
+        let start = |index| self.start_contestant(index, cores, arguments);
+        Ok([start(0)?, start(1)?, start(2)?])
+    }
+
+    fn start_contestant(&self, index: usize, cores: &[usize], arguments: &[&str]) -> anyhow::Result<Server> {
+        let Some(peer) = index.checked_sub(1).map(|index| Peer::ALL[index]) else {
+            return self.start_ochre(cores, arguments);
         };
-        Ok([self.start_ochre(cores, arguments)?, start(Peer::Redis)?, start(Peer::Valkey)?])
+        Server::peer(peer).with_context(|| format!("{peer} is gone"))?.args(arguments).pin_to(cores).try_start()
     }
 }
 

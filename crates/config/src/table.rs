@@ -18,7 +18,6 @@ const POSITIVE: One<Number> = integer(1, INT);
 const SIGNED: One<Number> = integer(-INT - 1, INT);
 const LONG_COUNT: One<Number> = integer(0, LONG);
 const SIZE: One<Number> = memory(0, LONG);
-const NO_TLS: &str = "ochre has no TLS yet, and would send in the clear what should be encrypted";
 
 fn available_cores() -> String {
     std::thread::available_parallelism().map_or(1, usize::from).min(MAX_WORKERS).to_string()
@@ -101,27 +100,29 @@ parameters! {
     sanitize_dump_payload: SanitizePayload = "no", KEYWORD, [], NoEffect;
 
     // TLS
-    tls_port: u16 = "0", PORT, [], Refused(|c| c.tls_port != 0, NO_TLS);
-    tls_replication: bool = "no", SWITCH, [], Refused(|c| c.tls_replication, NO_TLS);
-    tls_cluster: bool = "no", SWITCH, [], Refused(|c| c.tls_cluster, NO_TLS);
-    tls_cert_file: Option<PathBuf> = "", TEXT, [], NoEffect;
-    tls_key_file: Option<PathBuf> = "", TEXT, [], NoEffect;
-    tls_key_file_pass: Vec<u8> = "", TEXT, [Sensitive], NoEffect;
-    tls_client_cert_file: Option<PathBuf> = "", TEXT, [], NoEffect;
-    tls_client_key_file: Option<PathBuf> = "", TEXT, [], NoEffect;
-    tls_client_key_file_pass: Vec<u8> = "", TEXT, [Sensitive], NoEffect;
+    tls_port: u16 = "0", PORT, [], Works;
+    tls_replication: bool = "no", SWITCH, [],
+        Refused(|c| c.tls_replication, "ochre has no replication yet, and so no such link to encrypt");
+    tls_cluster: bool = "no", SWITCH, [],
+        Refused(|c| c.tls_cluster, "ochre has no cluster mode yet, and so no bus to encrypt");
+    tls_cert_file: Option<PathBuf> = "", TEXT, [], Works;
+    tls_key_file: Option<PathBuf> = "", TEXT, [], Works;
+    tls_key_file_pass: Vec<u8> = "", TEXT, [Sensitive], Works;
+    tls_client_cert_file: Option<PathBuf> = "", TEXT, [], Works;
+    tls_client_key_file: Option<PathBuf> = "", TEXT, [], Works;
+    tls_client_key_file_pass: Vec<u8> = "", TEXT, [Sensitive], Works;
     tls_dh_params_file: Option<PathBuf> = "", TEXT, [], NoEffect;
-    tls_ca_cert_file: Option<PathBuf> = "", TEXT, [], NoEffect;
-    tls_ca_cert_dir: Option<PathBuf> = "", TEXT, [], NoEffect;
-    tls_auth_clients: ClientCertificates = "yes", KEYWORD, [], NoEffect;
-    tls_auth_clients_user: CertificateUser = "off", KEYWORD, [], NoEffect;
-    tls_protocols: Vec<u8> = "", TEXT, [], NoEffect;
-    tls_ciphers: Vec<u8> = "", TEXT, [], NoEffect;
-    tls_ciphersuites: Vec<u8> = "", TEXT, [], NoEffect;
-    tls_prefer_server_ciphers: bool = "no", SWITCH, [], NoEffect;
-    tls_session_caching: bool = "yes", SWITCH, [], NoEffect;
-    tls_session_cache_size: u32 = "20480", COUNT, [], NoEffect;
-    tls_session_cache_timeout: u32 = "300", COUNT, [], NoEffect;
+    tls_ca_cert_file: Option<PathBuf> = "", TEXT, [], Works;
+    tls_ca_cert_dir: Option<PathBuf> = "", TEXT, [], Works;
+    tls_auth_clients: ClientCertificates = "yes", KEYWORD, [], Works;
+    tls_auth_clients_user: CertificateUser = "off", KEYWORD, [], Works;
+    tls_protocols: Vec<u8> = "", TEXT, [], Works;
+    tls_ciphers: Vec<u8> = "", TEXT, [], Works;
+    tls_ciphersuites: Vec<u8> = "", TEXT, [], Works;
+    tls_prefer_server_ciphers: bool = "no", SWITCH, [], Works;
+    tls_session_caching: bool = "yes", SWITCH, [], Works;
+    tls_session_cache_size: u32 = "20480", COUNT, [], Works;
+    tls_session_cache_timeout: u32 = "300", COUNT, [], Works;
     max_new_tls_connections_per_cycle: u32 = "1", integer(1, 1000), [], NoEffect;
 
     // Memory

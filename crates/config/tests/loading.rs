@@ -145,7 +145,7 @@ mod reading {
     #[test]
     fn promises_of_safety_are_refused() {
         for line in [
-            "tls-port 6380",
+            "tls-cluster yes",
             "tls-replication yes",
             "aclfile users.acl",
             "slaveof localhost 6379",

@@ -29,6 +29,8 @@ pub struct Peer {
     /// The client's IP address, or `None` over a Unix socket.
     pub ip: Option<IpAddr>,
     pub descriptor: i32,
+    /// The common name in its verified TLS certificate, under `tls-auth-clients-user CN`.
+    pub certificate_name: Option<Vec<u8>>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]

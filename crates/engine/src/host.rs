@@ -34,8 +34,8 @@ pub trait Host: Send + Sync {
     /// This thread is about to block or compute for long: let another one serve its other connections.
     fn hand_off(&self) {}
 
-    /// Puts new parameters into effect, or leaves the old ones.
-    fn reconfigure(&self, _old: &Config, _new: &Config) -> Result<(), SetError> {
+    /// Puts new parameters into effect, or leaves the old ones. `named` is what the client set, changed or not.
+    fn reconfigure(&self, _old: &Config, _new: &Config, _named: &[&[u8]]) -> Result<(), SetError> {
         Ok(())
     }
 

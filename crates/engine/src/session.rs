@@ -74,6 +74,14 @@ pub(crate) struct Lookahead {
 #[derive(Debug)]
 pub struct Refusal(pub Vec<u8>);
 
+impl Refusal {
+    /// For a connection that is turned away before it has a session. It counts as rejected.
+    pub fn too_many_clients(lane: &Lane) -> Self {
+        lane.share.stats.count(Counter::RejectedConnections, 1);
+        Self(b"-ERR max number of clients reached\r\n".into())
+    }
+}
+
 /// How many batches a connection runs before the others get a turn.
 const BATCHES_PER_TURN: usize = 128;
 /// A turn also ends with the first batch after this long.

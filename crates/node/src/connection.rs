@@ -50,6 +50,11 @@ where
     }
 }
 
+/// The answer to a client for which there is no descriptor.
+pub(crate) fn refuse(engine: &Engine) -> Refusal {
+    with_thread(engine, |thread| Refusal::too_many_clients(&thread.lane))
+}
+
 /// What the connections of one thread take turns with.
 struct Thread {
     lane: Lane,
@@ -112,7 +117,8 @@ impl<S: AsyncRead + AsyncWrite + Unpin> Connection<S> {
         let timeout = if let Next::Wait(timeout) = self.next { timeout } else { None };
         self.timer = timeout.into_iter().chain(review).min().map(|timeout| Box::pin(tokio::time::sleep(timeout)));
         let is_due = self.timer.as_mut().is_some_and(|timer| timer.as_mut().poll(cx).is_ready());
-        // Only a read that finds nothing arranges a wake-up. After a short read, that takes no system call.
+        // Only a read that finds nothing arranges a wake-up. After a short read, that takes no system call. TLS
+        // may hold input that the socket no longer shows, which the same rule drains.
         if !is_drained {
             is_drained = self.is_sated() || self.read(thread, cx);
             self.keep(thread, 0);
@@ -193,13 +199,17 @@ impl<S: AsyncRead + AsyncWrite + Unpin> Connection<S> {
             }
             let mut slices = [IoSlice::new(&[]); 32];
             let written = match self.session.output(&mut slices) {
-                0 => return if self.session.is_held() { Poll::Pending } else { Poll::Ready(Ok(())) },
+                0 => {
+                    ready!(Pin::new(&mut self.stream).poll_flush(cx))?;
+                    return if self.session.is_held() { Poll::Pending } else { Poll::Ready(Ok(())) };
+                }
                 1 => ready!(Pin::new(&mut self.stream).poll_write(cx, &slices[0]))?,
                 filled => ready!(Pin::new(&mut self.stream).poll_write_vectored(cx, &slices[..filled]))?,
             };
             self.session.sent(lane, written);
             total += written;
         }
-        Poll::Ready(Ok(()))
+        // TLS keeps the records that the socket did not take. For a bare socket this is nothing.
+        Pin::new(&mut self.stream).poll_flush(cx)
     }
 }

@@ -1,12 +1,15 @@
-//! The server process: workers, sockets, signals, the log and the allocator. It implements no data command.
+//! The server process: workers, sockets, TLS, signals, the log and the allocator. It implements no data command.
 
+mod accepting;
 mod connection;
+mod descriptors;
 mod error;
 mod listeners;
 mod logging;
 mod persistence;
 mod process;
 mod sys;
+mod tls;
 mod workers;
 
 use std::mem::ManuallyDrop;
@@ -32,9 +35,10 @@ use crate::workers::Workers;
 const QUIET_LOAD: Duration = Duration::from_millis(250);
 
 /// Serves until SHUTDOWN, SIGTERM or SIGINT. Call it once, from the main thread, before any other thread exists.
-pub fn serve(Loaded { config, file, notices }: Loaded) -> Result<(), Error> {
+pub fn serve(Loaded { mut config, file, mut notices }: Loaded) -> Result<(), Error> {
     env::set_current_dir(&config.dir).doing(|| format!("change to the directory {:?}", config.dir))?;
     logging::start(&config)?;
+    notices.extend(descriptors::fit_maxclients(&mut config)?);
     // Binding comes first, so that a taken port is reported to the terminal, in one line, also by a daemon.
     let sockets = Sockets::bind(&config)?;
     if config.daemonize {
@@ -44,7 +48,6 @@ pub fn serve(Loaded { config, file, notices }: Loaded) -> Result<(), Error> {
     let _pid_file = write_pid_file(&config);
     info!("ochre {} is starting as Redis {REDIS_VERSION}, with {} workers", env!("CARGO_PKG_VERSION"), config.workers);
     notices.iter().for_each(|notice| warn!("{notice}"));
-    sys::allow_descriptors(config.maxclients);
 
     let control =
         tokio::runtime::Builder::new_current_thread().enable_all().build().doing(|| "start a runtime".into())?;

@@ -1,71 +1,86 @@
-//! Listening sockets, and the tasks that hand their connections to workers.
+//! Listening sockets, and the tasks that serve them.
 
 use std::io::{self, ErrorKind};
 use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr, ToSocketAddrs};
-use std::os::fd::AsRawFd;
 use std::os::unix::fs::{FileTypeExt, PermissionsExt};
 use std::path::Path;
+use std::sync::Arc;
 use std::sync::mpsc::{Receiver, channel};
-use std::time::Duration;
 use std::{fs, net, os};
 
 use nix::errno::Errno;
 use ochre_config::{BindAddress, Config};
-use ochre_engine::Peer;
-use socket2::{Domain, SockAddr, SockRef, Socket, TcpKeepalive, Type};
-use tokio::net::{TcpListener, TcpStream, UnixListener, UnixStream};
+use rustls::ServerConfig;
+use socket2::{Domain, SockAddr, Socket, Type};
+use tokio::net::{TcpListener, UnixListener};
 use tokio::runtime::Handle;
 use tokio::task::JoinSet;
-use tracing::{debug, info, warn};
+use tracing::{debug, info};
 
-use crate::connection;
+use crate::accepting::{Reception, Transport};
 use crate::error::{Doing, Error};
+use crate::tls;
 use crate::workers::Workers;
-
-/// How long a listener rests after a failure, such as running out of descriptors.
-const ACCEPT_PAUSE: Duration = Duration::from_millis(100);
 
 /// Sockets that are bound but not served yet.
 pub(crate) struct Sockets {
-    tcp: Vec<net::TcpListener>,
+    tcp: Vec<(net::TcpListener, Transport)>,
+    tls: Option<Arc<ServerConfig>>,
     unix: Option<os::unix::net::UnixListener>,
 }
 
 pub(crate) struct Listeners {
     control: Handle,
-    workers: &'static Workers,
+    reception: &'static Reception,
     /// The tasks of the TCP sockets, and a channel that closes when all those sockets have.
     tcp: Option<(JoinSet<()>, Receiver<()>)>,
 }
 
 impl Sockets {
     pub(crate) fn bind(config: &Config) -> Result<Self, Error> {
+        let tls = tls::server_config(config)?;
         let tcp = bind_tcp(config)?;
         let unix =
             config.unixsocket.as_deref().map(|path| bind_unix(path, config).doing(|| format!("listen on {path:?}")));
         if tcp.is_empty() && unix.is_none() {
             return Err(io::Error::other("no port, address or unixsocket is configured")).doing(|| "listen".into());
         }
-        Ok(Self { tcp, unix: unix.transpose()? })
+        Ok(Self { tcp, tls, unix: unix.transpose()? })
     }
 }
 
 impl Listeners {
     /// The sockets are served by the calling runtime.
     pub(crate) fn start(sockets: Sockets, workers: &'static Workers) -> Result<Self, Error> {
-        let mut listeners = Self { control: Handle::current(), workers, tcp: None };
+        let reception = Reception::new(workers);
+        reception.handshakes.configure(sockets.tls);
+        let mut listeners = Self { control: Handle::current(), reception, tcp: None };
         listeners.serve_tcp(sockets.tcp)?;
         if let Some(socket) = sockets.unix {
-            tokio::spawn(accept_unix(
-                UnixListener::from_std(socket).doing(|| "serve the Unix socket".into())?,
-                workers,
-            ));
+            tokio::spawn(
+                reception.accept_unix(UnixListener::from_std(socket).doing(|| "serve the Unix socket".into())?),
+            );
         }
         Ok(listeners)
     }
 
-    /// Moves to other TCP addresses, or stays at the old ones. Call it from a thread other than the serving runtime's.
-    pub(crate) fn rebind(&mut self, old: &Config, new: &Config) -> Result<(), Error> {
+    /// Moves to the new TCP addresses and, if given, the new certificates, or stays with the old of both. Call it from
+    /// a thread other than the serving runtime's.
+    pub(crate) fn reconfigure(
+        &mut self,
+        old: &Config,
+        new: &Config,
+        tls: Option<Arc<ServerConfig>>,
+    ) -> Result<(), Error> {
+        let handshakes = &self.reception.handshakes;
+        let replaced = tls.and_then(|tls| handshakes.configure(Some(tls)));
+        if (new.port, new.tls_port, &new.bind) != (old.port, old.tls_port, &old.bind) {
+            self.rebind(old, new).inspect_err(|_| _ = replaced.map(|tls| handshakes.configure(Some(tls))))?;
+        }
+        Ok(())
+    }
+
+    fn rebind(&mut self, old: &Config, new: &Config) -> Result<(), Error> {
         // The old and the new addresses may overlap, so the old ones close first.
         if let Some((tasks, closed)) = self.tcp.take() {
             drop(tasks);
@@ -78,16 +93,17 @@ impl Listeners {
         moved
     }
 
-    fn serve_tcp(&mut self, sockets: Vec<net::TcpListener>) -> Result<(), Error> {
+    fn serve_tcp(&mut self, sockets: Vec<(net::TcpListener, Transport)>) -> Result<(), Error> {
         let _entered = self.control.enter();
-        let (mut tasks, (open, closed), workers) = (JoinSet::new(), channel(), self.workers);
-        for socket in sockets {
-            info!("Listening on {}", socket.local_addr().doing(|| "serve a socket".into())?);
+        let (mut tasks, (open, closed), reception) = (JoinSet::new(), channel(), self.reception);
+        for (socket, transport) in sockets {
+            let suffix = if transport == Transport::Tls { " with TLS" } else { "" };
+            info!("Listening on {}{suffix}", socket.local_addr().doing(|| "serve a socket".into())?);
             // A tuple drops its fields in order.
             let guarded = (TcpListener::from_std(socket).doing(|| "serve a socket".into())?, open.clone());
             tasks.spawn(async move {
                 let whole = &guarded;
-                accept_tcp(&whole.0, workers).await;
+                reception.accept_tcp(&whole.0, transport).await;
             });
         }
         self.tcp = Some((tasks, closed));
@@ -95,12 +111,19 @@ impl Listeners {
     }
 }
 
-fn bind_tcp(config: &Config) -> Result<Vec<net::TcpListener>, Error> {
+fn bind_tcp(config: &Config) -> Result<Vec<(net::TcpListener, Transport)>, Error> {
+    if config.port != 0 && config.port == config.tls_port {
+        let cause = format!("port and tls-port are both {}; 'port 0' turns plain text off", config.port);
+        return Err(io::Error::other(cause)).doing(|| "listen".into());
+    }
     let mut sockets = Vec::new();
-    for BindAddress { host, optional } in config.bind.iter().filter(|_| config.port != 0) {
-        match bind_host(host, config) {
-            Err(error) if *optional && is_unavailable(&error) => debug!("Not listening on {host:?}: {error}"),
-            socket => sockets.push(socket.doing(|| format!("listen on {} port {}", host.escape_debug(), config.port))?),
+    for (port, transport) in [(config.port, Transport::Plain), (config.tls_port, Transport::Tls)] {
+        for BindAddress { host, optional } in config.bind.iter().filter(|_| port != 0) {
+            match bind_host(host, port, config) {
+                Err(error) if *optional && is_unavailable(&error) => debug!("Not listening on {host:?}: {error}"),
+                socket => sockets
+                    .push((socket.doing(|| format!("listen on {} port {port}", host.escape_debug()))?, transport)),
+            }
         }
     }
     Ok(sockets)
@@ -112,13 +135,11 @@ fn is_unavailable(error: &io::Error) -> bool {
     matches!(errno, Some(Errno::EADDRNOTAVAIL | Errno::EAFNOSUPPORT | Errno::EPROTONOSUPPORT | Errno::ENOPROTOOPT))
 }
 
-fn bind_host(host: &str, config: &Config) -> io::Result<net::TcpListener> {
+fn bind_host(host: &str, port: u16, config: &Config) -> io::Result<net::TcpListener> {
     let address = match host {
-        "*" => SocketAddr::from((Ipv4Addr::UNSPECIFIED, config.port)),
-        "::*" => SocketAddr::from((Ipv6Addr::UNSPECIFIED, config.port)),
-        _ => {
-            (host, config.port).to_socket_addrs()?.min_by_key(SocketAddr::is_ipv6).ok_or(ErrorKind::AddrNotAvailable)?
-        }
+        "*" => SocketAddr::from((Ipv4Addr::UNSPECIFIED, port)),
+        "::*" => SocketAddr::from((Ipv6Addr::UNSPECIFIED, port)),
+        _ => (host, port).to_socket_addrs()?.min_by_key(SocketAddr::is_ipv6).ok_or(ErrorKind::AddrNotAvailable)?,
     };
     let socket = Socket::new(Domain::for_address(address), Type::STREAM, None)?;
     socket.set_reuse_address(true)?;
@@ -149,61 +170,4 @@ fn listen<L: From<Socket>>(socket: Socket, config: &Config) -> io::Result<L> {
     socket.listen(config.tcp_backlog.try_into().unwrap_or(i32::MAX))?;
     socket.set_nonblocking(true)?;
     Ok(socket.into())
-}
-
-async fn accept_tcp(listener: &TcpListener, workers: &'static Workers) {
-    loop {
-        let accepted = listener.accept().await.and_then(|(stream, address)| {
-            let stream = stream.into_std()?;
-            stream.set_nodelay(true)?;
-            keep_alive(&stream, workers.engine.config().tcp_keepalive)?;
-            let (local_address, descriptor) = (stream.local_addr()?.to_string(), stream.as_raw_fd());
-            let peer = Peer { address: address.to_string(), local_address, ip: Some(address.ip()), descriptor };
-            workers.assign(connection::serve(&workers.engine, peer, || TcpStream::from_std(stream)));
-            Ok(())
-        });
-        rest_after_failure(accepted).await;
-    }
-}
-
-async fn accept_unix(listener: UnixListener, workers: &'static Workers) {
-    let path = workers.engine.config().unixsocket.clone().unwrap_or_default();
-    info!("Listening on {path:?}");
-    let address = format!("{}:0", path.display()).replace(char::is_control, "?");
-    loop {
-        let accepted = listener.accept().await.and_then(|(stream, _)| stream.into_std()).map(|stream| {
-            let peer = Peer {
-                address: address.clone(),
-                local_address: address.clone(),
-                ip: None,
-                descriptor: stream.as_raw_fd(),
-            };
-            workers.assign(connection::serve(&workers.engine, peer, || UnixStream::from_std(stream)));
-        });
-        rest_after_failure(accepted).await;
-    }
-}
-
-/// Probes an idle peer after `idle_seconds`, and gives it up after as long again.
-fn keep_alive(stream: &net::TcpStream, idle_seconds: u32) -> io::Result<()> {
-    /// Linux refuses more.
-    const MAX_SECONDS: u32 = i16::MAX as u32;
-    if idle_seconds == 0 {
-        return Ok(());
-    }
-    let idle = Duration::from_secs(idle_seconds.min(MAX_SECONDS).into());
-    let probes =
-        TcpKeepalive::new().with_time(idle).with_interval((idle / 3).max(Duration::from_secs(1))).with_retries(3);
-    SockRef::from(stream).set_tcp_keepalive(&probes)
-}
-
-async fn rest_after_failure(accepted: io::Result<()>) {
-    match accepted {
-        Ok(()) => {}
-        Err(error) if matches!(error.kind(), ErrorKind::ConnectionAborted | ErrorKind::ConnectionReset) => {}
-        Err(error) => {
-            warn!("Cannot accept a connection: {error}");
-            tokio::time::sleep(ACCEPT_PAUSE).await;
-        }
-    }
 }

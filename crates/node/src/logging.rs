@@ -1,11 +1,13 @@
 //! The log, on standard output or in `logfile`.
 
+use std::fmt;
 use std::fs::File;
 use std::io::{self, Write};
 use std::path::Path;
+use std::time::{Duration, Instant};
 
 use ochre_config::{Config, LogLevel};
-use parking_lot::RwLock;
+use parking_lot::{Mutex, RwLock};
 use tracing::level_filters::LevelFilter;
 use tracing_subscriber::filter::dynamic_filter_fn;
 use tracing_subscriber::prelude::*;
@@ -45,6 +47,38 @@ pub(crate) fn set_level(level: LogLevel) {
         LogLevel::Warning => LevelFilter::WARN,
         LogLevel::Nothing => LevelFilter::OFF,
     };
+}
+
+/// Keeps a warning that clients can provoke from flooding the log.
+pub(crate) struct Throttle {
+    lines_per_period: u64,
+    /// When the period began, and how many warnings have come since.
+    period: Mutex<(Instant, u64)>,
+}
+
+impl Throttle {
+    const PERIOD: Duration = Duration::from_secs(10);
+
+    pub(crate) fn new(lines_per_period: u64) -> Self {
+        Self { lines_per_period, period: Mutex::new((Instant::now(), 0)) }
+    }
+
+    pub(crate) fn warn(&self, line: fmt::Arguments<'_>) {
+        let mut period = self.period.lock();
+        let mut omitted = 0;
+        if period.0.elapsed() >= Self::PERIOD {
+            omitted = period.1.saturating_sub(self.lines_per_period);
+            *period = (Instant::now(), 0);
+        }
+        period.1 += 1;
+        let is_shown = period.1 <= self.lines_per_period;
+        drop(period);
+        match omitted {
+            _ if !is_shown => tracing::debug!("{line}"),
+            0 => tracing::warn!("{line}"),
+            _ => tracing::warn!("{line} (and {omitted} like it before)"),
+        }
+    }
 }
 
 fn open(path: &Path) -> io::Result<File> {

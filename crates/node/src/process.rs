@@ -7,12 +7,13 @@ use std::{env, io};
 use ochre_config::{Config, SetError};
 use ochre_engine::{CpuTime, Engine, Host, Memory};
 use parking_lot::Mutex;
+use rustls::ServerConfig;
 use tokio::sync::Notify;
 
 use crate::listeners::Listeners;
 use crate::persistence::{LocalDisk, Persistence};
 use crate::sys::allocator;
-use crate::{logging, sys, workers};
+use crate::{descriptors, logging, sys, tls, workers};
 
 pub(crate) struct Process {
     config_file: Option<PathBuf>,
@@ -48,31 +49,43 @@ impl Process {
     }
 }
 
+/// Naming any TLS parameter reads the files again, since they may have changed though their paths have not.
+fn reload_tls(config: &Config, named: &[&[u8]]) -> Result<Option<Arc<ServerConfig>>, SetError> {
+    let mut names = named.iter().map(|name| name.to_ascii_lowercase());
+    let Some(name) = names.find(|name| name.starts_with(b"tls-")) else { return Ok(None) };
+    tls::server_config(config).map_err(|error| {
+        tracing::warn!("CONFIG SET: {error}");
+        SetError::failed(name, "Unable to update TLS configuration. Check server logs.")
+    })
+}
+
 impl Host for Process {
     fn hand_off(&self) {
         workers::hand_off();
     }
 
-    fn reconfigure(&self, old: &Config, new: &Config) -> Result<(), SetError> {
+    fn reconfigure(&self, old: &Config, new: &Config, named: &[&[u8]]) -> Result<(), SetError> {
+        if new.maxclients > old.maxclients {
+            descriptors::allow_maxclients(new)?;
+        }
+        let tls = reload_tls(new, named)?;
         let persistence = self.persistence.get().expect("clients come after the files");
         let claim = persistence.prepare(old, new)?;
         if new.dir != old.dir {
             env::set_current_dir(&new.dir).map_err(|error| SetError::failed("dir", error.to_string()))?;
         }
-        if (new.port, &new.bind) != (old.port, &old.bind)
-            && let Some(listeners) = &mut *self.listeners.lock()
-            && let Err(error) = listeners.rebind(old, new)
+        if let Some(listeners) = &mut *self.listeners.lock()
+            && let Err(error) = listeners.reconfigure(old, new, tls)
         {
             tracing::warn!("CONFIG SET: {error}");
             _ = env::set_current_dir(&old.dir);
-            return Err(if new.port == old.port {
-                SetError::failed("bind", "Failed to bind to specified addresses.")
-            } else {
+            return Err(if new.port != old.port {
                 SetError::failed("port", "Unable to listen on this port")
+            } else if new.tls_port != old.tls_port {
+                SetError::failed("tls-port", "Unable to listen on this port. Check server logs.")
+            } else {
+                SetError::failed("bind", "Failed to bind to specified addresses.")
             });
-        }
-        if new.maxclients > old.maxclients {
-            sys::allow_descriptors(new.maxclients);
         }
         logging::set_level(new.loglevel);
         persistence.reconfigure(old, new, claim);

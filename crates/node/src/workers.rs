@@ -36,11 +36,16 @@ impl Workers {
         Ok(Box::leak(Box::new(Self { engine: Arc::clone(engine), runtimes })))
     }
 
+    pub(crate) fn connections(&self) -> usize {
+        self.runtimes.iter().map(|(_, load)| Arc::strong_count(load) - 1).sum()
+    }
+
     /// Runs a connection on the worker that has the fewest.
     pub(crate) fn assign(&self, connection: impl Future<Output = ()> + Send + 'static) {
         let (runtime, load) =
             self.runtimes.iter().min_by_key(|(_, load)| Arc::strong_count(load)).expect("there is a worker");
-        let load = Arc::clone(load);
+        // Without the box, the task would have room for the connection twice: as captured, and as awaited.
+        let (connection, load) = (Box::pin(connection), Arc::clone(load));
         runtime.spawn(async move {
             connection.await;
             drop(load);

@@ -1,10 +1,13 @@
 //! A blocking connection.
 
 use std::io::{self, BufRead, BufReader, Read, Write};
-use std::net::{Shutdown, TcpStream, ToSocketAddrs};
+use std::net::{Ipv4Addr, Shutdown, TcpStream, ToSocketAddrs};
 use std::os::unix::net::UnixStream;
 use std::path::Path;
+use std::sync::Arc;
 use std::time::Duration;
+
+use rustls::{ClientConfig, ClientConnection, StreamOwned};
 
 use crate::{PATIENCE, Value};
 
@@ -43,6 +46,19 @@ impl Client {
         Ok(Self::new(Stream::Unix(UnixStream::connect(path)?)))
     }
 
+    /// Connects to a loopback port. A refusal of its certificate may show only when it reads.
+    pub fn connect_tls(port: u16, config: &Arc<ClientConfig>) -> io::Result<Self> {
+        let stream = TcpStream::connect((Ipv4Addr::LOCALHOST, port))?;
+        stream.set_nodelay(true)?;
+        let tls = ClientConnection::new(Arc::clone(config), Ipv4Addr::LOCALHOST.into()).map_err(io::Error::other)?;
+        Ok(Self::new(Stream::Tls(Box::new(StreamOwned::new(tls, stream)))))
+    }
+
+    /// What the handshake has settled.
+    pub fn tls(&self) -> Option<&ClientConnection> {
+        if let Stream::Tls(stream) = self.stream.get_ref() { Some(&stream.conn) } else { None }
+    }
+
     /// Switches to RESP3.
     #[track_caller]
     pub fn resp3(mut self) -> Self {
@@ -54,6 +70,7 @@ impl Client {
         let timeout = Some(timeout);
         match self.stream.get_ref() {
             Stream::Tcp(stream) => stream.set_read_timeout(timeout).and(stream.set_write_timeout(timeout)),
+            Stream::Tls(stream) => stream.sock.set_read_timeout(timeout).and(stream.sock.set_write_timeout(timeout)),
             Stream::Unix(stream) => stream.set_read_timeout(timeout).and(stream.set_write_timeout(timeout)),
         }
         .expect("the time-out is not zero");
@@ -77,7 +94,7 @@ impl Client {
         self.run("INFO").info_field(field).expect("INFO has the field").to_owned()
     }
 
-    /// Sends all the commands without waiting, and reads one reply for each.
+    /// Sends all the commands without waiting, and reads one reply for each. It does not work over TLS.
     #[track_caller]
     pub fn pipeline(&mut self, commands: impl IntoIterator<Item: IntoIterator<Item: AsRef<[u8]>>>) -> Vec<Value> {
         let requests: Vec<_> = commands.into_iter().map(encode).collect();
@@ -133,6 +150,7 @@ impl Client {
     pub fn try_close_for_writing(&mut self) -> io::Result<()> {
         match self.stream.get_ref() {
             Stream::Tcp(stream) => stream.shutdown(Shutdown::Write),
+            Stream::Tls(stream) => stream.sock.shutdown(Shutdown::Write),
             Stream::Unix(stream) => stream.shutdown(Shutdown::Write),
         }
     }
@@ -143,7 +161,8 @@ impl Client {
     }
 
     pub fn try_send_raw(&mut self, bytes: impl AsRef<[u8]>) -> io::Result<()> {
-        self.stream.get_mut().write_all(bytes.as_ref())
+        self.stream.get_mut().write_all(bytes.as_ref())?;
+        self.stream.get_mut().flush()
     }
 
     /// Fails with `UnexpectedEof` or `ConnectionReset` on a closed connection, and `WouldBlock` on a time-out.
@@ -161,6 +180,7 @@ impl Client {
 
 enum Stream {
     Tcp(TcpStream),
+    Tls(Box<StreamOwned<ClientConnection, TcpStream>>),
     Unix(UnixStream),
 }
 
@@ -168,6 +188,7 @@ impl Stream {
     fn try_clone(&self) -> io::Result<Self> {
         match self {
             Self::Tcp(stream) => stream.try_clone().map(Self::Tcp),
+            Self::Tls(_) => Err(io::ErrorKind::Unsupported.into()),
             Self::Unix(stream) => stream.try_clone().map(Self::Unix),
         }
     }
@@ -177,6 +198,7 @@ impl Read for Stream {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         match self {
             Self::Tcp(stream) => stream.read(buffer),
+            Self::Tls(stream) => stream.read(buffer),
             Self::Unix(stream) => stream.read(buffer),
         }
     }
@@ -186,11 +208,12 @@ impl Write for Stream {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
         match self {
             Self::Tcp(stream) => stream.write(bytes),
+            Self::Tls(stream) => stream.write(bytes),
             Self::Unix(stream) => stream.write(bytes),
         }
     }
 
     fn flush(&mut self) -> io::Result<()> {
-        Ok(())
+        if let Self::Tls(stream) = self { stream.flush() } else { Ok(()) }
     }
 }

@@ -12,6 +12,7 @@
 //! ```
 #![forbid(unsafe_code)]
 
+mod certificates;
 mod client;
 mod peer;
 mod runtime;
@@ -22,6 +23,7 @@ mod zipf;
 
 use std::time::{Duration, Instant};
 
+pub use certificates::{Authority, Certificate};
 pub use client::{Client, Reply, encode};
 pub use peer::{Peer, is_ci, workspace_root};
 pub use runtime::{Runtime, examples_folder};

@@ -38,6 +38,11 @@ impl Peer {
         self.prefix().join("bin").join(format!("{}-{role}", self.name()))
     }
 
+    /// The `openssl` that is installed with it.
+    pub fn openssl(self) -> PathBuf {
+        self.prefix().join("bin/openssl")
+    }
+
     /// Whether the right version is completely installed.
     pub fn is_installed(self) -> bool {
         !self.unfinished_marker().exists() && self.has_right_version()

@@ -25,7 +25,8 @@ pub struct ServerBuilder {
     program: PathBuf,
     config: Option<Vec<u8>>,
     args: Vec<OsString>,
-    cores: Vec<usize>,
+    /// Programs, with their arguments, that each run the next and at last the server.
+    wrappers: Vec<String>,
     waits_for_load: bool,
 }
 
@@ -40,7 +41,7 @@ impl Server {
             program: program.into(),
             config: None,
             args: Vec::new(),
-            cores: Vec::new(),
+            wrappers: Vec::new(),
             waits_for_load: true,
         }
     }
@@ -138,7 +139,14 @@ impl ServerBuilder {
 
     /// Keeps the process on these cores, with `taskset`.
     pub fn pin_to(mut self, cores: &[usize]) -> Self {
-        self.cores = cores.to_vec();
+        let cores: Vec<_> = cores.iter().map(usize::to_string).collect();
+        self.wrappers.extend(["taskset".into(), "--cpu-list".into(), cores.join(",")]);
+        self
+    }
+
+    /// Sets the soft and the hard limit on its open files, with `prlimit`.
+    pub fn limit_open_files(mut self, soft: u32, hard: u32) -> Self {
+        self.wrappers.extend(["prlimit".into(), format!("--nofile={soft}:{hard}")]);
         self
     }
 
@@ -173,11 +181,9 @@ impl ServerBuilder {
     fn spawn(&self) -> anyhow::Result<Server> {
         let (folder, port) = (tempfile::Builder::new().prefix("ochre-").tempdir()?, Port::reserve());
         let program = std::path::absolute(&self.program)?;
-        let mut command = Command::new(if self.cores.is_empty() { &program } else { Path::new("taskset") });
-        if !self.cores.is_empty() {
-            let cores: Vec<_> = self.cores.iter().map(usize::to_string).collect();
-            command.args(["--cpu-list", &cores.join(",")]).arg(&program);
-        }
+        let mut words = self.wrappers.iter().map(OsStr::new).chain([program.as_os_str()]);
+        let mut command = Command::new(words.next().expect("there is a program"));
+        command.args(words);
         if let Some(config) = &self.config {
             let path = folder.path().join(CONFIG_FILE);
             fs::write(&path, config)?;

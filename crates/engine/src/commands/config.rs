@@ -74,7 +74,9 @@ fn set(cx: &mut Context<'_>, args: Args<'_>) -> Outcome {
     }
     let old = cx.engine.config();
     let changed = old.with_changes(&pairs, permits(cx, old.enable_protected_configs));
-    let applied = changed.and_then(|(new, notices)| cx.engine.host.reconfigure(&old, &new).map(|()| (new, notices)));
+    let named: Vec<_> = pairs.iter().map(|&(name, _)| name).collect();
+    let applied =
+        changed.and_then(|(new, notices)| cx.engine.host.reconfigure(&old, &new, &named).map(|()| (new, notices)));
     let (new, notices) = applied.map_err(|error| CommandError::quoting(&[b"ERR ", &error.message()]))?;
     notices.iter().for_each(|notice| tracing::warn!("{notice}"));
     cx.db.notifications = new.notify_keyspace_events;

@@ -95,7 +95,7 @@ fn server(cx: &Context<'_>, report: &mut Report) {
     report.add("arch_bits", usize::BITS);
     report.add("process_id", process::id());
     report.add("run_id", &cx.engine.run_id);
-    report.add("tcp_port", cx.config.port);
+    report.add("tcp_port", if cx.config.port == 0 { cx.config.tls_port } else { cx.config.port });
     report.add("server_time_usec", host.wall_time().as_micros());
     report.add("uptime_in_seconds", uptime_seconds);
     report.add("uptime_in_days", uptime_seconds / 86_400);

@@ -146,7 +146,7 @@ impl Client {
 const NO_REWRITE: &str = "aof_rewrite_in_progress:0 aof_rewrite_scheduled:0";
 
 impl Host for Process {
-    fn reconfigure(&self, old: &Config, new: &Config) -> Result<(), SetError> {
+    fn reconfigure(&self, old: &Config, new: &Config, _: &[&[u8]]) -> Result<(), SetError> {
         let persistence = self.0.get().and_then(Weak::upgrade).expect("the server runs");
         let reservation = persistence.prepare(old, new)?;
         persistence.reconfigure(old, new, reservation);
