@@ -50,7 +50,7 @@ pub(super) fn measure(bench: &Bench) -> anyhow::Result<Table> {
             table.add("geometric mean of the above", figures, Verdict::at_most(MEAN_TARGET, mean));
         }
     }
-    for (name, is_tls) in [("idle connection", false), ("idle TLS connection", true)] {
+    for (name, is_tls) in [("idle plain connection", false), ("idle TLS connection", true)] {
         if bench.wants(name) {
             eprintln!("weighing {name}");
             let weigh = |index| weigh_connections(bench, index, is_tls).context(CONTESTANTS[index]);
