@@ -11,6 +11,7 @@
 //! | `OCHRE_DIFF_ALL=1` | Go on after a difference, and report all distinct ones by command. |
 //! | `OCHRE_DIFF_SUBJECT` | `redis` or `valkey`, to take ochre's place and so test this test. |
 
+mod acl;
 mod campaign;
 mod command;
 mod command_info;

@@ -10,6 +10,7 @@ const LEFT_OUT: &[(&str, &str)] = &[
     ("hotkeys", "its figures are times; tests/server/incidents.rs compares the rest"),
     (OWN, "ochre's own"),
     ("command", "compared in command_info.rs; the texts are each server's own"),
+    ("acl", "compared in acl.rs"),
     ("config", "the parameters differ, and setting them at random would take the servers apart"),
     ("script|kill function|kill script|debug", "succeeds only beside a busy script, or starts a debugger"),
     ("function|dump function|restore", "the payloads have different versions; scripts.rs carries them across"),

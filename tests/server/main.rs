@@ -22,6 +22,7 @@ mod scripts;
 mod start_up;
 mod tls;
 mod tls_files;
+mod users;
 
 use std::thread;
 

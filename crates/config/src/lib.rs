@@ -5,6 +5,7 @@
 //! the directory of the process.
 #![forbid(unsafe_code)]
 
+mod acl_file;
 mod arguments;
 mod changes;
 mod directives;
@@ -16,6 +17,7 @@ mod syntax;
 mod table;
 mod types;
 
+pub use acl_file::{read_acl_file, write_acl_file};
 pub use changes::SetError;
 pub use kinds::bytes_with_unit;
 pub use load::{LoadError, Loaded, load};

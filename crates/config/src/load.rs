@@ -13,6 +13,7 @@ use crate::kinds::WRONG_COUNT;
 use crate::parameter::{self, Parameter};
 use crate::syntax::{self, system_message};
 use crate::table::Config;
+use crate::types::Declaration;
 
 /// Includes without a cycle can still multiply, so both their depth and their number are bounded.
 const MAX_INCLUDE_DEPTH: usize = 64;
@@ -88,7 +89,6 @@ struct Given {
 pub(crate) struct Reader {
     pub(crate) config: Config,
     given: Vec<Given>,
-    users: Vec<(Vec<Vec<u8>>, Place)>,
     /// The chain of includes that is being read.
     open_files: Vec<PathBuf>,
     files_read: usize,
@@ -96,7 +96,7 @@ pub(crate) struct Reader {
 
 impl Reader {
     pub(crate) fn new(config: Config) -> Self {
-        Self { config, given: Vec::new(), users: Vec::new(), open_files: Vec::new(), files_read: 0 }
+        Self { config, given: Vec::new(), open_files: Vec::new(), files_read: 0 }
     }
 
     pub(crate) fn read_text(&mut self, text: &[u8], file: &Path) -> Result<(), LoadError> {
@@ -116,10 +116,7 @@ impl Reader {
                 return Err(place.error(format!("'{spelling}' is refused: {reason}")));
             }
         }
-        match self.users.iter().find(|(user, _)| !directives::restates_default_user(user, &self.config.requirepass)) {
-            Some((_, place)) => Err(place.error(format!("'user' is refused: {}", directives::NO_USERS))),
-            None => Ok(()),
-        }
+        Ok(())
     }
 
     fn read_file(&mut self, file: &Path, named_at: &Place) -> Result<(), LoadError> {
@@ -148,10 +145,14 @@ impl Reader {
             return Ok(());
         }
         let (directive, name) = directives::find(name).ok_or_else(|| place.error(unknown(name, arguments, place)))?;
+        let declaration = || Declaration { words: arguments.to_vec(), place: place.to_string() };
         match (directive, arguments) {
             (Directive::Include, [pattern]) => self.include(Path::new(OsStr::from_bytes(pattern)), place)?,
-            (Directive::Include, _) => return Err(place.error(invalid(name, arguments, WRONG_COUNT))),
-            (Directive::User, _) => self.users.push((arguments.to_vec(), place.clone())),
+            (Directive::Rename, [_, _]) => self.config.renames.push(declaration()),
+            (Directive::Include | Directive::Rename, _) => {
+                return Err(place.error(invalid(name, arguments, WRONG_COUNT)));
+            }
+            (Directive::User, _) => self.config.users.push(declaration()),
             (Directive::Retired, _) => self.note(name, name, place),
             (Directive::Refused(reason), _) => return Err(place.error(format!("'{name}' is refused: {reason}"))),
         }
@@ -233,6 +234,6 @@ fn unknown(word: &[u8], arguments: &[Vec<u8>], place: &Place) -> String {
 }
 
 /// A path on one line.
-fn shown(path: &Path) -> String {
+pub(crate) fn shown(path: &Path) -> String {
     path.to_string_lossy().replace(char::is_control, "?")
 }

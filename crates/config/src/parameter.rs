@@ -131,11 +131,19 @@ macro_rules! parameters {
             $($(#[$doc])* pub $field: $type,)+
             /// Not a parameter: where the process started, and so where a file's relative paths start.
             pub start_directory: PathBuf,
+            /// Not parameters either: the `user` lines, and the `rename-command` lines with their two words.
+            pub users: Vec<Declaration>,
+            pub renames: Vec<Declaration>,
         }
 
         impl Default for Config {
             fn default() -> Self {
-                Self { $($field: default_of(&$kind, $default),)+ start_directory: default_of(&DIRECTORY, ".") }
+                Self {
+                    $($field: default_of(&$kind, $default),)+
+                    start_directory: default_of(&DIRECTORY, "."),
+                    users: Vec::new(),
+                    renames: Vec::new(),
+                }
             }
         }
 

@@ -93,10 +93,9 @@ parameters! {
     enable_protected_configs: Access = "no", KEYWORD, [Immutable], Works;
     enable_debug_command: Access = "no", KEYWORD, [Immutable], Works;
     enable_module_command: Access = "no", KEYWORD, [Immutable], NoEffect;
-    aclfile: Option<PathBuf> = "", TEXT, [Immutable],
-        Refused(|c| c.aclfile.is_some(), "ochre has no ACL users yet; protect it with requirepass");
-    acllog_max_len: usize = "128", LONG_COUNT, [], NoEffect;
-    acl_pubsub_default: ChannelDefault = "resetchannels", KEYWORD, [], NoEffect;
+    aclfile: Option<PathBuf> = "", TEXT, [Immutable], Works;
+    acllog_max_len: usize = "128", LONG_COUNT, [], Works;
+    acl_pubsub_default: ChannelDefault = "resetchannels", KEYWORD, [], Works;
     sanitize_dump_payload: SanitizePayload = "no", KEYWORD, [], NoEffect;
 
     // TLS

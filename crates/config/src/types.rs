@@ -4,6 +4,14 @@ use std::fmt;
 
 use crate::kinds::Keyword;
 
+/// The arguments of a `user` or `rename-command` line, which only the engine can judge.
+#[derive(Clone, PartialEq, Eq)]
+pub struct Declaration {
+    pub words: Vec<Vec<u8>>,
+    /// Its file and line, for an error.
+    pub place: String,
+}
+
 /// One address of `bind`.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct BindAddress {

@@ -147,23 +147,16 @@ mod reading {
         for line in [
             "tls-cluster yes",
             "tls-replication yes",
-            "aclfile users.acl",
             "slaveof localhost 6379",
             "cluster-enabled yes",
             "min-slaves-to-write 1",
             "loadmodule bloom.so",
-            "rename-command FLUSHALL \"\"",
-            "user alice on nopass ~* &* +@all",
-            "user default off nopass ~* &* +@all",
-            "user default on nopass ~* &* +@all -flushall",
-            "user default on nopass &* +@all",
-            "user default on >hunter2 ~* &* +@all",
         ] {
             let error = Files::new(&format!("port 1\n{line}")).error();
             let name = line.split(' ').next().unwrap();
             assert!(error.starts_with(&format!("$/redis.conf:2: '{name}' is refused: ochre ")), "{error}");
         }
-        let harmless = "appendonly no\ntls-port 0\nreplicaof no one\nuser default on nopass ~* &* +@all";
+        let harmless = "appendonly no\ntls-port 0\nreplicaof no one";
         assert_eq!(Files::new(harmless).config(), Config::default());
     }
 
@@ -221,12 +214,6 @@ mod rewriting {
              dir $/d\nmaxmemory 0\nhz 3\nsave \"\"\nsave 3 3\n"
         );
         assert_eq!(files.rewrite(&[("dir", "$"), ("save", "4 4")]).lines().count(), 9);
-    }
-
-    #[test]
-    fn a_new_password_drops_the_line_that_restated_the_old_one() {
-        let text = Files::new("requirepass a\nuser default on >a ~* +@all\n").rewrite(&[("requirepass", "b")]);
-        assert_eq!(text, "requirepass b\n");
     }
 
     #[test]

@@ -8,8 +8,8 @@
 //! time at which the key will concern it without one. At that *alarm* its own session serves the key, as a writer would.
 
 use std::mem;
-use std::sync::Arc;
 use std::sync::atomic::{AtomicI64, AtomicU8, Ordering};
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use ochre_resp::Protocol;
@@ -78,7 +78,7 @@ type Answers = SmallVec<[(Arc<Waiter>, Reply, Vec<OwnedKey>); 1]>;
 
 pub(crate) struct Waiter {
     state: AtomicU8,
-    client: Arc<Client>,
+    pub(crate) client: Arc<Client>,
     pub(crate) command: &'static Command,
     /// What it waits for, which INFO reads without a lock.
     pub(crate) keys: Vec<(DbId, OwnedKey)>,
@@ -91,6 +91,8 @@ pub(crate) struct Waiter {
     alarm_ms: AtomicI64,
     moves: bool,
     serve: Box<Serve>,
+    /// The version of the users that allowed the request, and its words.
+    pub(crate) request: OnceLock<(u64, Vec<Box<[u8]>>)>,
 }
 
 const WAITING: u8 = 0;
@@ -155,6 +157,14 @@ impl Context<'_> {
         self.register([], timeout, waiter)
     }
 
+    /// Keeps the words of a request that has just blocked, while its locks are still held.
+    #[inline(never)]
+    pub(crate) fn remember_blocked(&self, args: crate::args::Args<'_>) {
+        if let Some(blocked) = &self.session.blocked {
+            _ = blocked.waiter.request.set((self.config.users.version, args.iter().map(|&word| word.into()).collect()));
+        }
+    }
+
     /// Serves the keys that this session is blocked on, if its alarm has come.
     #[cold]
     pub(crate) fn check_alarm(&mut self) {
@@ -190,6 +200,7 @@ impl Context<'_> {
             wants,
             alarm_ms: AtomicI64::new(NO_ALARM),
             moves: false,
+            request: OnceLock::new(),
             serve,
         }
     }
@@ -283,7 +294,7 @@ impl Context<'_> {
         if let Some(mut reply) = waiter.claim(self.engine) {
             mem::swap(self.reply, &mut reply);
             (self.command, self.db.writer) = (waiter.command, Some(waiter.client.id));
-            let outcome = (waiter.serve)(self, key);
+            let outcome = self.reauthorize(&waiter).map_err(Into::into).and_then(|()| (waiter.serve)(self, key));
             self.conclude(outcome).expect("a writer takes the token if a waiter may need more locks");
             mem::swap(self.reply, &mut reply);
             // The answer may draw on any key that is ready.

@@ -12,6 +12,7 @@ use ochre_resp::Protocol;
 use parking_lot::{Mutex, MutexGuard};
 
 use self::memory::{IDLE_BYTES, Ledger, Share};
+use crate::acl::User;
 use crate::blocking::Waiter;
 use crate::command::Command;
 use crate::engine::Engine;
@@ -90,6 +91,7 @@ pub(crate) struct Details {
     pub(crate) is_monitor: bool,
     pub(crate) no_touch: bool,
     pub(crate) no_evict: bool,
+    pub(crate) user: Option<Arc<User>>,
     pub(crate) name: String,
     pub(crate) library_name: String,
     pub(crate) library_version: String,

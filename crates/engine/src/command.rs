@@ -1,14 +1,17 @@
 //! The definition of a command. Its arity, locks, ACL categories and documentation all derive from one row.
 
 pub(crate) mod key_spec;
+mod names;
 pub(crate) mod syntax;
 mod table;
 
 use bitflags::bitflags;
 
 use self::key_spec::{Begin, KeyFlags, KeySpec};
+pub(crate) use self::names::Names;
 use self::syntax::Argument;
 pub(crate) use self::table::TABLE;
+use crate::acl::Access;
 use crate::args::Args;
 use crate::context::Context;
 use crate::error::Outcome;
@@ -26,6 +29,8 @@ pub(crate) struct Command {
     pub(crate) flags: Flags,
     /// Whether the word after the name is the one key, as it is for most commands.
     pub(crate) has_sole_key: bool,
+    /// The most that it may need of any key.
+    pub(crate) access: Access,
     /// Its place among all commands and subcommands.
     pub(crate) index: usize,
     pub(crate) keys: Vec<KeySpec>,
@@ -98,20 +103,21 @@ bitflags! {
         const LIST = 1 << 5;
         const HASH = 1 << 6;
         const STRING = 1 << 7;
-        const BITMAP = 1 << 8;
-        const HYPERLOGLOG = 1 << 9;
-        const GEO = 1 << 10;
-        const STREAM = 1 << 11;
-        const PUBSUB = 1 << 12;
-        const ADMIN = 1 << 13;
-        const FAST = 1 << 14;
-        const SLOW = 1 << 15;
-        const BLOCKING = 1 << 16;
-        const DANGEROUS = 1 << 17;
-        const CONNECTION = 1 << 18;
-        const TRANSACTION = 1 << 19;
-        const SCRIPTING = 1 << 20;
-        const BLOOM = 1 << 21;
+        const ARRAY = 1 << 8;
+        const BITMAP = 1 << 9;
+        const HYPERLOGLOG = 1 << 10;
+        const GEO = 1 << 11;
+        const STREAM = 1 << 12;
+        const PUBSUB = 1 << 13;
+        const ADMIN = 1 << 14;
+        const FAST = 1 << 15;
+        const SLOW = 1 << 16;
+        const BLOCKING = 1 << 17;
+        const DANGEROUS = 1 << 18;
+        const CONNECTION = 1 << 19;
+        const TRANSACTION = 1 << 20;
+        const SCRIPTING = 1 << 21;
+        const BLOOM = 1 << 22;
     }
 }
 
@@ -129,6 +135,7 @@ impl Command {
             arity: 0,
             flags: Flags::empty(),
             has_sole_key: false,
+            access: Access::empty(),
             index: 0,
             keys: Vec::new(),
             subcommands: Vec::new(),
@@ -148,6 +155,10 @@ impl Command {
     #[inline]
     pub(crate) fn is(&self, any_of: Flags) -> bool {
         self.flags.intersects(any_of)
+    }
+
+    pub(crate) fn with_subcommands(&self) -> impl Iterator<Item = &Self> {
+        std::iter::once(self).chain(&self.subcommands)
     }
 
     /// Whether it is EVAL, FCALL or one of their kin.
@@ -197,6 +208,7 @@ impl Command {
         let (range, has_movable_keys) = key_spec::legacy_range(&self.keys);
         self.flags.set(Flags::MOVABLEKEYS, has_movable_keys);
         self.has_sole_key = range == [1, 1, 1] && !has_movable_keys && !self.is(Flags::PUBSUB);
+        self.access = self.keys.iter().map(|spec| Access::for_flags(spec.flags)).collect();
         for (flag, implied) in [
             (Flags::WRITE, Categories::WRITE),
             (Flags::ADMIN, Categories::ADMIN | Categories::DANGEROUS),

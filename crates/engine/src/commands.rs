@@ -1,5 +1,6 @@
 //! The commands, a family to a module. Each keeps its rows, handlers and tests together.
 
+mod acl;
 mod bitmaps;
 mod bloom;
 mod client;
@@ -36,6 +37,7 @@ mod strings;
 mod top_keys;
 mod transactions;
 
+pub(crate) use self::client::describe_client;
 use crate::command::Command;
 
 pub(crate) fn all() -> impl Iterator<Item = Command> {
@@ -60,6 +62,7 @@ pub(crate) fn all() -> impl Iterator<Item = Command> {
         .chain(pubsub::commands())
         .chain(connection::commands())
         .chain(client::all())
+        .chain(acl::commands())
         .chain(config::commands())
         .chain(info::commands())
         .chain(introspection::commands())

@@ -2,7 +2,7 @@
 
 use crate::args::Args;
 use crate::command::key_spec::KeyFlags;
-use crate::command::{Command, Flags};
+use crate::command::{Command, Flags, Names};
 use crate::db::{Db, EffectState};
 use crate::engine::{Conditions, Engine};
 use crate::error::{CommandError, Outcome, Stop};
@@ -45,11 +45,31 @@ impl Context<'_> {
         if writes && self.db.held.iter_mut().any(|shard| shard.has_movers()) {
             self.db.held.take_token()?;
         }
-        self.config.refresh(self.engine);
+        if self.config.is_stale(self.engine) {
+            self.catch_up()?;
+        }
         self.db.begin(self.config.notify_keyspace_events);
         // What was published before this command comes before its reply.
         self.session.client.collect_mail(self.reply);
         Ok(())
+    }
+
+    /// Loads new parameters. A request that was checked against other users must start again.
+    #[cold]
+    fn catch_up(&mut self) -> Result<(), Obstacle> {
+        self.config.refresh(self.engine);
+        if self.session.users_version == self.config.users.version { Ok(()) } else { Err(Obstacle::Token) }
+    }
+
+    /// Those by which this session calls commands.
+    #[inline]
+    pub(crate) fn names(&self) -> &'static Names {
+        match self.config.names {
+            names if names.has_renames && self.db.is_replaying => {
+                self.engine.names.get().map_or(names, |both| &both[1])
+            }
+            names => names,
+        }
     }
 
     /// Runs a client's own request, whose locks are held.

@@ -55,6 +55,11 @@ fn redacted<'a>(command: &Command, words: &'a [&'a [u8]]) -> impl ExactSizeItera
         let is_secret = match &*command.name {
             "auth" => index > 0,
             "hello" => follows_auth(index),
+            "acl|setuser" | "acl|getuser" | "acl|deluser" => index > 1,
+            "acl|dryrun" => {
+                index > 3
+                    && [&b"auth"[..], b"hello", b"acl", b"config"].iter().any(|it| words[3].eq_ignore_ascii_case(it))
+            }
             "config|set" => index > 2 && ochre_config::is_sensitive(words[index - 1]),
             _ => false,
         };

@@ -1,7 +1,7 @@
 //! The state that all threads share.
 
-use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicI64, AtomicU8, AtomicU32, AtomicU64, AtomicUsize, Ordering};
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use bitflags::bitflags;
@@ -9,7 +9,9 @@ use ochre_config::{AppendFsync, Config};
 use ochre_values::Table;
 use parking_lot::{Mutex, RwLock};
 
+use crate::acl::{self, Users};
 use crate::client::Clients;
+use crate::command::Names;
 use crate::diagnostics::Diagnostics;
 use crate::error::CommandError;
 use crate::gate::Gate;
@@ -35,6 +37,12 @@ pub struct Engine {
     pub(crate) host: Arc<dyn Host>,
     pub(crate) hot: Hot,
     pub(crate) config: Mutex<Arc<Config>>,
+    pub(crate) users: Mutex<Arc<Users>>,
+    pub(crate) acl_log: Mutex<acl::Log>,
+    /// Held while the configuration file or the ACL file is written.
+    pub(crate) rewriting: Mutex<()>,
+    /// For clients and for replays, if any command is renamed.
+    pub(crate) names: OnceLock<&'static [Names; 2]>,
     /// One for each lane that has existed at the same time.
     pub(crate) lanes: RwLock<Vec<Arc<LaneShare>>>,
     pub(crate) clients: Clients,
@@ -159,6 +167,10 @@ impl Engine {
         let engine = Arc::new(Self {
             locks: Locks::new(shards, move || blocking_host.hand_off()),
             hot: Hot::default(),
+            users: Mutex::new(Arc::new(Users::of(&config))),
+            acl_log: Mutex::default(),
+            rewriting: Mutex::default(),
+            names: OnceLock::new(),
             config: Mutex::new(Arc::new(config)),
             lanes: RwLock::default(),
             clients: Clients::default(),

@@ -261,6 +261,19 @@ command_errors! {
     HotKeysSample => "ERR SAMPLE ratio must be positive",
     HotKeysSlots => "ERR SLOTS parameter cannot be used in non-cluster mode",
 
+    // ACL
+    BadUserName => "ERR Usernames can't contain spaces or null characters",
+    EmptyUserName => "ERR Usernames can't be empty",
+    DefaultUserStays => "ERR The 'default' user cannot be removed",
+    PasswordBits => "ERR ACL GENPASS argument must be the number of bits for the output password, a positive number up \
+        to 4096",
+    NoAclFile => "ERR This Redis instance is not configured to use an ACL file. You may want to specify users via the \
+        ACL SETUSER command and then issue a CONFIG REWRITE (assuming you have a Redis configuration file set) in order \
+        to store users in the Redis configuration.",
+    AclNotSaved => "ERR There was an error trying to save the ACLs. Please check the server logs for more information",
+    SortByDenied => "ERR BY option of SORT denied due to insufficient ACL permissions.",
+    SortGetDenied => "ERR GET option of SORT denied due to insufficient ACL permissions.",
+
     // Transactions
     ForbiddenInTransaction => "ERR Command not allowed inside a transaction",
     NestedMulti => "ERR MULTI calls can not be nested",

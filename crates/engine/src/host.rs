@@ -5,7 +5,7 @@ use std::path::Path;
 use std::sync::LazyLock;
 use std::time::{Duration, Instant, SystemTime};
 
-use ochre_config::{Config, SetError};
+use ochre_config::{Config, Declaration, SetError};
 
 /// The defaults suit an engine that is driven directly, with no event loop, sockets or files.
 pub trait Host: Send + Sync {
@@ -45,6 +45,15 @@ pub trait Host: Send + Sync {
 
     /// Writes the parameters to [`Host::config_file`].
     fn rewrite_config(&self, _config: &Config) -> io::Result<()> {
+        Err(io::ErrorKind::Unsupported.into())
+    }
+
+    /// An error names the file and the cause.
+    fn read_acl_file(&self, _path: &Path) -> Result<Vec<Declaration>, String> {
+        Err("this server has no files".into())
+    }
+
+    fn write_acl_file(&self, _path: &Path, _text: &[u8]) -> io::Result<()> {
         Err(io::ErrorKind::Unsupported.into())
     }
 

@@ -11,6 +11,8 @@ use ochre_values::stream::{NodeLimits, Retention};
 use ochre_values::{HashLimits, ListLimits, SetLimits, SortedSetLimits};
 use parking_lot::Mutex;
 
+use crate::acl::Users;
+use crate::command::{Names, TABLE};
 use crate::db::Db;
 use crate::engine::Engine;
 use crate::hot_keys::{ProfileShare, Sampler};
@@ -49,6 +51,10 @@ pub(crate) struct LaneShare {
 pub(crate) struct Settings {
     config: Arc<Config>,
     version: u64,
+    pub(crate) users: Arc<Users>,
+    /// Whether a new connection must log in.
+    pub(crate) needs_login: bool,
+    pub(crate) names: &'static Names,
     /// A command that takes this long may belong in the slow log or the latency monitor.
     pub(crate) slow_ticks: u64,
     pub(crate) resolution: Resolution,
@@ -148,13 +154,16 @@ impl Settings {
     #[cold]
     fn load(engine: &Engine) -> Self {
         let version = engine.hot.config_version.load(Ordering::Acquire);
-        let config = engine.config();
+        let (config, users) = (engine.config(), engine.users());
         let thresholds = [
             u64::try_from(config.slowlog_log_slower_than).ok().map(Duration::from_micros),
             Some(Duration::from_millis(config.latency_monitor_threshold)).filter(|threshold| !threshold.is_zero()),
         ];
         Self {
             version,
+            needs_login: !users.default_user().is_open(),
+            users,
+            names: engine.names.get().map_or(&TABLE.names, |[for_clients, _]| for_clients),
             slow_ticks: thresholds.into_iter().flatten().min().map_or(u64::MAX, |least| engine.stopwatch.ticks(least)),
             resolution: Resolution::new(config.latency_tracking),
             hash_limits: HashLimits {

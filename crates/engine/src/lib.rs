@@ -4,6 +4,7 @@
 //! connection a [`Session`], which turns request bytes into reply bytes.
 #![forbid(unsafe_code)]
 
+mod acl;
 mod args;
 mod blocking;
 mod client;
@@ -41,6 +42,7 @@ mod tracking;
 #[cfg(test)]
 mod transcript;
 
+pub use acl::Policy;
 pub use client::Peer;
 pub use engine::Engine;
 pub use host::{CpuTime, Embedded, Host, Memory};

@@ -36,6 +36,16 @@ pub(crate) struct Subscriptions {
 const MAX_COPIED_LEN: usize = 4096;
 
 impl Broker {
+    pub(crate) fn subscriptions(&self) -> Vec<(Scope, Box<[u8]>, Arc<Client>)> {
+        let (scopes, mut all) = (self.0.lock(), Vec::new());
+        for scope in [Scope::Channel, Scope::Pattern, Scope::ShardChannel] {
+            for (topic, subscribers) in &scopes[scope as usize] {
+                all.extend(subscribers.values().map(|client| (scope, topic.clone(), Arc::clone(client))));
+            }
+        }
+        all
+    }
+
     /// Delivers a message to a channel or a shard channel, and returns the number of deliveries.
     pub(crate) fn publish(&self, scope: Scope, channel: &[u8], message: &[u8]) -> usize {
         let shared = (message.len() > MAX_COPIED_LEN).then(|| SharedBytes::from(message.to_vec()));

@@ -18,6 +18,7 @@ use self::dispatch::Retry;
 use self::limits::Usage;
 pub(crate) use self::prefetch::Prefetcher;
 pub(crate) use self::state::{Replies, State};
+use crate::acl::User;
 use crate::client::memory::IDLE_BYTES;
 use crate::client::{Client, ClientId, Peer};
 use crate::command::TABLE;
@@ -104,13 +105,16 @@ impl Session {
             encode::error(&mut bytes, text.as_bytes());
             Refusal(bytes)
         };
-        if config.protected_mode && config.requirepass.is_empty() && !peer.is_local() {
+        if config.protected_mode && config.users.default_user().takes_any_password && !peer.is_local() {
             return Err(refuse(PROTECTED));
         }
         let client = engine.clients.add(engine, peer, waker, config.maxclients as usize);
         let client = client.ok_or_else(|| refuse("ERR max number of clients reached"))?;
         stats.count(Counter::Connections, 1);
-        let mut session = Self::with_state(engine, State::new(client, config.requirepass.is_empty()));
+        let mut session =
+            Self::with_state(engine, State::new(client, Arc::clone(config.users.default_user()), !config.needs_login));
+        session.state.follow_user(config);
+        session.state.log_in_by_certificate(engine, config);
         session.usage.share.set(engine, IDLE_BYTES);
         Ok(session)
     }
@@ -118,7 +122,7 @@ impl Session {
     /// One for the commands of a file. No other client can see it, and no limit applies to it.
     pub(crate) fn for_replay(engine: &Arc<Engine>) -> Self {
         let client = Client::new(Weak::new(), ClientId(u64::MAX), Peer::default(), Waker::noop().clone(), 0);
-        let mut state = State::new(Arc::new(client), true);
+        let mut state = State::new(Arc::new(client), Arc::new(User::unrestricted(b"")), true);
         state.is_replaying = true;
         Self::with_state(engine, state)
     }
@@ -152,6 +156,7 @@ impl Session {
         }
         let Self { engine, parser, reply, state, retry, .. } = self;
         lane.settings.refresh(engine);
+        state.follow_user(&lane.settings);
         // Replies that turn out to need a hold start here or, should the gate come on meanwhile, at the very front.
         let start = if engine.hot.recording().contains(Recording::GATE) { reply.position() } else { 0 };
         reply.borrow_buffer(&mut lane.spare_output);

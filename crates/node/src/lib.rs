@@ -19,7 +19,7 @@ use std::time::Duration;
 use std::{env, fs, io, thread};
 
 use ochre_config::{Config, Loaded, ShutdownFlag};
-use ochre_engine::{Defragmenter, Engine, Exit, Housekeeper, Loading, REDIS_VERSION, Storage};
+use ochre_engine::{Defragmenter, Engine, Exit, Housekeeper, Loading, Policy, REDIS_VERSION, Storage};
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::task::{JoinSet, spawn_blocking};
 use tokio::time::timeout;
@@ -39,6 +39,7 @@ pub fn serve(Loaded { mut config, file, mut notices }: Loaded) -> Result<(), Err
     env::set_current_dir(&config.dir).doing(|| format!("change to the directory {:?}", config.dir))?;
     logging::start(&config)?;
     notices.extend(descriptors::fit_maxclients(&mut config)?);
+    let policy = load_policy(&config)?;
     // Binding comes first, so that a taken port is reported to the terminal, in one line, also by a daemon.
     let sockets = Sockets::bind(&config)?;
     if config.daemonize {
@@ -53,6 +54,7 @@ pub fn serve(Loaded { mut config, file, mut notices }: Loaded) -> Result<(), Err
         tokio::runtime::Builder::new_current_thread().enable_all().build().doing(|| "start a runtime".into())?;
     let process = Arc::new(Process::new(file));
     let engine = Engine::new(config, process.clone());
+    engine.adopt(policy);
     let persistence = process.persist(&engine);
     let workers = Workers::start(&engine).doing(|| "start the workers".into())?;
     start_chores(&engine)?;
@@ -106,6 +108,12 @@ pub fn serve(Loaded { mut config, file, mut notices }: Loaded) -> Result<(), Err
     });
     control.shutdown_background();
     outcome
+}
+
+fn load_policy(config: &Config) -> Result<Policy, Error> {
+    let lines = config.aclfile.as_deref().map_or(Ok(Vec::new()), ochre_config::read_acl_file);
+    let policy = lines.and_then(|lines| Policy::new(config, &lines));
+    policy.map_err(io::Error::other).doing(|| "set up the users and commands".into())
 }
 
 fn exit_of(flags: &[ShutdownFlag]) -> Exit {

@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 use std::sync::{Arc, OnceLock};
 use std::{env, io};
 
-use ochre_config::{Config, SetError};
+use ochre_config::{Config, Declaration, SetError};
 use ochre_engine::{CpuTime, Engine, Host, Memory};
 use parking_lot::Mutex;
 use rustls::ServerConfig;
@@ -19,20 +19,12 @@ pub(crate) struct Process {
     config_file: Option<PathBuf>,
     listeners: Mutex<Option<Listeners>>,
     persistence: OnceLock<Arc<Persistence>>,
-    /// Keeps two rewrites of the file apart.
-    rewriting: Mutex<()>,
     shutdown: Notify,
 }
 
 impl Process {
     pub(crate) fn new(config_file: Option<PathBuf>) -> Self {
-        Self {
-            config_file,
-            listeners: Mutex::default(),
-            persistence: OnceLock::new(),
-            rewriting: Mutex::default(),
-            shutdown: Notify::new(),
-        }
+        Self { config_file, listeners: Mutex::default(), persistence: OnceLock::new(), shutdown: Notify::new() }
     }
 
     /// Gives an engine its files.
@@ -97,9 +89,16 @@ impl Host for Process {
     }
 
     fn rewrite_config(&self, config: &Config) -> io::Result<()> {
-        workers::hand_off();
-        let _rewriting = self.rewriting.lock();
         ochre_config::rewrite(config, self.config_file().ok_or(io::ErrorKind::NotFound)?)
+    }
+
+    fn read_acl_file(&self, path: &Path) -> Result<Vec<Declaration>, String> {
+        workers::hand_off();
+        ochre_config::read_acl_file(path)
+    }
+
+    fn write_acl_file(&self, path: &Path, text: &[u8]) -> io::Result<()> {
+        ochre_config::write_acl_file(path, text)
     }
 
     fn used_bytes(&self) -> u64 {

@@ -50,6 +50,9 @@ const SORTED_SETS: &[Fill] = &[Fill::once(ZADD, MILLION)];
 /// A rewrite would run in a peer's child process, whose time is not counted.
 const EVERYSEC: &[&str] = &["--appendonly", "yes", "--appendfsync", "everysec", "--auto-aof-rewrite-percentage", "0"];
 
+/// Every connection is the default user's. The pattern that matches comes last.
+const RULES: &[&str] = &["--user", "default", "on", "nopass", "~session:*", "%R~shared:*", "~key:*", "+@all", "-@dangerous"];
+
 const fn workload(name: &'static str, data: &'static [Fill<'static>], request: Request<'static>) -> Workload {
     Workload { name, data, arguments: &[], request, targets: AT_LEAST_AS_FAST }
 }
@@ -89,6 +92,8 @@ pub(super) const SPEED: &[Workload] = &[
     workload("ZRANK", SORTED_SETS, request("ZRANK zset:## member:########", ":")),
     workload("ZREVRANGE of ten", SORTED_SETS, request("ZREVRANGE zset:## 0 9 WITHSCORES", "*20")),
     workload("XADD", &[Fill::once(XADD, MILLION)], XADD),
+    Workload { arguments: RULES, targets: MAIN_TARGETS, ..workload("GET under ACL rules", STRINGS, GET) },
+    Workload { arguments: RULES, targets: MAIN_TARGETS, ..workload("SET under ACL rules", STRINGS, SET) },
     Workload { arguments: EVERYSEC, targets: &[(16, 1.5)], ..workload("SET with everysec", STRINGS, SET) },
 ];
 

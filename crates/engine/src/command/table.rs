@@ -1,90 +1,30 @@
-//! Finds a command by name.
+//! All commands, under their own names.
 
 use std::sync::LazyLock;
 
-use super::Command;
-use crate::error::CommandError;
+use super::{Command, Names};
 
 pub(crate) static TABLE: LazyLock<Table> = LazyLock::new(Table::build);
 
 pub(crate) struct Table {
-    commands: Vec<Command>,
-    /// Open addressing, at a load low enough that the first probe nearly always decides.
-    slots: Box<[Slot; SLOTS]>,
-}
-
-const SLOTS: usize = 1024;
-
-#[derive(Clone, Copy, Default)]
-struct Slot {
-    /// The first eight bytes of the name, which for most commands is all of it.
-    prefix: u64,
-    /// The length of the name, or zero in a free slot.
-    len: u32,
-    command: u32,
+    commands: &'static [Command],
+    pub(crate) names: Names,
 }
 
 impl Table {
-    /// The command or subcommand that `words` call, which accepts that many words.
-    #[inline(always)]
-    pub(crate) fn resolve(&self, words: &[&[u8]]) -> Option<&Command> {
-        self.find_called(words).filter(|command| command.accepts(words.len()))
-    }
-
-    /// The command or subcommand that `words` name, whatever their number.
-    #[inline(always)]
-    pub(crate) fn find_called(&self, words: &[&[u8]]) -> Option<&Command> {
-        let command = self.find(words[0])?;
-        match words.get(1) {
-            Some(word) if !command.subcommands.is_empty() => subcommand(command, word),
-            _ => Some(command),
-        }
-    }
-
-    /// Why `words` do not resolve.
-    pub(crate) fn explain(&self, words: &[&[u8]]) -> CommandError {
-        match (self.find(words[0]), self.find_called(words)) {
-            (None, _) => CommandError::unknown_command(words),
-            (_, None) => CommandError::unknown_subcommand(words),
-            (_, Some(command)) => CommandError::arity(&command.name),
-        }
-    }
-
     /// Takes `get` or `client|list`.
-    pub(crate) fn find_by_full_name(&self, name: &[u8]) -> Option<&Command> {
-        match memchr::memchr(b'|', name) {
-            Some(bar) => subcommand(self.find(&name[..bar])?, &name[bar + 1..]),
-            None => self.find(name),
-        }
+    pub(crate) fn find_by_full_name(&self, name: &[u8]) -> Option<&'static Command> {
+        self.names.find_by_full_name(name)
     }
 
     /// The commands, without subcommands.
-    pub(crate) fn commands(&self) -> &[Command] {
-        &self.commands
+    pub(crate) fn commands(&self) -> &'static [Command] {
+        self.commands
     }
 
     /// The commands, each followed by its subcommands.
-    pub(crate) fn all(&self) -> impl Iterator<Item = &Command> {
-        self.commands.iter().flat_map(|command| std::iter::once(command).chain(&command.subcommands))
-    }
-
-    #[inline(always)]
-    fn find(&self, name: &[u8]) -> Option<&Command> {
-        let prefix = prefix_of(name);
-        let mut index = home(prefix, name.len());
-        loop {
-            let slot = self.slots[index % SLOTS];
-            if slot.len == 0 {
-                return None;
-            }
-            if (slot.prefix, slot.len as usize) == (prefix, name.len()) {
-                let command = &self.commands[slot.command as usize];
-                if name.len() <= size_of::<u64>() || name.eq_ignore_ascii_case(command.name.as_bytes()) {
-                    return Some(command);
-                }
-            }
-            index += 1;
-        }
+    pub(crate) fn all(&self) -> impl Iterator<Item = &'static Command> {
+        self.commands.iter().flat_map(Command::with_subcommands)
     }
 
     fn build() -> Self {
@@ -99,30 +39,14 @@ impl Table {
                 }
             }
         }
-        let mut slots = Box::new([Slot::default(); SLOTS]);
-        for (command, Command { name, .. }) in (0..).zip(&commands) {
-            let prefix = prefix_of(name.as_bytes());
-            let home = home(prefix, name.len());
-            let free = (home..home + SLOTS).find(|index| slots[index % SLOTS].len == 0).expect("there is a free slot");
-            slots[free % SLOTS] = Slot { prefix, len: name.len() as u32, command };
-        }
-        Self { commands, slots }
+        let commands = commands.leak();
+        Self { commands, names: Names::own(commands) }
     }
 }
 
-fn subcommand<'a>(container: &'a Command, word: &[u8]) -> Option<&'a Command> {
+pub(super) fn subcommand<'a>(container: &'a Command, word: &[u8]) -> Option<&'a Command> {
     let own_name = |subcommand: &'a Command| &subcommand.name.as_bytes()[container.name.len() + 1..];
     container.subcommands.iter().find(|subcommand| word.eq_ignore_ascii_case(own_name(subcommand)))
-}
-
-#[inline]
-fn prefix_of(name: &[u8]) -> u64 {
-    name.iter().take(size_of::<u64>()).fold(0, |prefix, byte| prefix << 8 | u64::from(byte.to_ascii_lowercase()))
-}
-
-#[inline]
-fn home(prefix: u64, len: usize) -> usize {
-    ((prefix ^ len as u64).wrapping_mul(0x9e37_79b9_7f4a_7c15) >> (u64::BITS - SLOTS.ilog2())) as usize
 }
 
 #[cfg(test)]

@@ -8,8 +8,8 @@ use std::sync::Arc;
 
 use ochre_values::number::parse_i64;
 
-use super::connection::DEFAULT_USER;
 use super::containers::{container, help};
+use crate::acl::Users;
 use crate::args::{Args, Keyword, count, integer};
 use crate::client::{Client, ClientId, Details};
 use crate::command::{Command, commands};
@@ -160,11 +160,14 @@ fn list(cx: &mut Context<'_>, args: Args<'_>) -> Outcome {
 
 fn describe_all(cx: &mut Context<'_>, clients: &[Arc<Client>]) {
     cx.db.expect_work(clients.len() * 100);
+    cx.reply.verbatim(String::from_iter(clients.iter().map(|client| describe_client(client, cx.db.now_ms()))));
+}
+
+/// A line of CLIENT LIST.
+pub(crate) fn describe_client(client: &Client, now_ms: i64) -> String {
     let mut text = String::new();
-    for client in clients {
-        _ = describe(&mut text, client, &client.details(), cx.db.now_ms());
-    }
-    cx.reply.verbatim(text);
+    _ = describe(&mut text, client, &client.details(), now_ms);
+    text
 }
 
 fn describe(text: &mut String, client: &Client, details: &Details, now_ms: i64) -> std::fmt::Result {
@@ -214,7 +217,9 @@ fn describe(text: &mut String, client: &Client, details: &Details, now_ms: i64) 
         if output > 0 { "rw" } else { "r" }
     )?;
     let command = details.last_command.map_or("NULL", |command| &command.name);
-    write!(text, "cmd={command} user=default redir={} ", tracking::redirect_id(route.as_ref()))?;
+    let user =
+        String::from_utf8_lossy(details.user.as_ref().map_or(&[], |user| &user.name)).replace(char::is_control, "?");
+    write!(text, "cmd={command} user={user} redir={} ", tracking::redirect_id(route.as_ref()))?;
     write!(
         text,
         "resp={} lib-name={} lib-ver={} ",
@@ -229,12 +234,13 @@ struct KillFilter<'a> {
     class: Option<Class>,
     address: Option<&'a [u8]>,
     local_address: Option<&'a [u8]>,
+    user: Option<&'a [u8]>,
     connected_by_ms: Option<i64>,
     includes_caller: bool,
 }
 
 impl<'a> KillFilter<'a> {
-    fn parse(args: Args<'a>, now_ms: i64) -> Result<Self, CommandError> {
+    fn parse(args: Args<'a>, users: &Users, now_ms: i64) -> Result<Self, CommandError> {
         let (mut filter, mut options) = (Self::default(), args.options(2));
         while let Some(keyword) = options.keyword() {
             let value = options.value()?;
@@ -243,7 +249,7 @@ impl<'a> KillFilter<'a> {
                 (b"TYPE", _) => filter.class = Some(Class::parse(value)?),
                 (b"ADDR", _) => filter.address = Some(value),
                 (b"LADDR", _) => filter.local_address = Some(value),
-                (b"USER", _) if value == DEFAULT_USER => {}
+                (b"USER", _) if users.get(value).is_some() => filter.user = Some(value),
                 (b"USER", _) => return Err(CommandError::quoting(&[b"ERR No such user '", value, b"'"])),
                 (b"SKIPME", b"YES") => filter.includes_caller = false,
                 (b"SKIPME", b"NO") => filter.includes_caller = true,
@@ -263,6 +269,7 @@ impl<'a> KillFilter<'a> {
             && self.class.is_none_or(|class| class == Class::of(client))
             && self.address.is_none_or(|address| address == client.peer.address.as_bytes())
             && self.local_address.is_none_or(|address| address == client.peer.local_address.as_bytes())
+            && self.user.is_none_or(|name| client.details().user.as_ref().is_some_and(|user| *user.name == *name))
             && self.connected_by_ms.is_none_or(|ms| client.connected_ms <= ms)
     }
 }
@@ -272,7 +279,7 @@ fn kill(cx: &mut Context<'_>, args: Args<'_>) -> Outcome {
     let filter = if is_by_address {
         KillFilter { address: Some(args[2]), includes_caller: true, ..KillFilter::default() }
     } else {
-        KillFilter::parse(args, cx.db.now_ms())?
+        KillFilter::parse(args, &cx.config.users, cx.db.now_ms())?
     };
     let caller = cx.session.client.id;
     let mut victims = cx.engine.clients.all();

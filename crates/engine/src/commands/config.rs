@@ -6,6 +6,7 @@ use ochre_config::Access;
 use ochre_values::glob;
 
 use super::containers::{container, help};
+use crate::acl::Users;
 use crate::args::Args;
 use crate::command::commands;
 use crate::context::Context;
@@ -80,15 +81,27 @@ fn set(cx: &mut Context<'_>, args: Args<'_>) -> Outcome {
     let (new, notices) = applied.map_err(|error| CommandError::quoting(&[b"ERR ", &error.message()]))?;
     notices.iter().for_each(|notice| tracing::warn!("{notice}"));
     cx.db.notifications = new.notify_keyspace_events;
+    let password = (new.requirepass != old.requirepass).then(|| new.requirepass.clone());
     cx.engine.set_config(new);
+    if let Some(password) = password {
+        let mut users = Users::clone(&cx.engine.users());
+        users.insert(users.default_user().with_password(&password));
+        cx.replace_users(users);
+    }
     cx.config.refresh(cx.engine);
+    cx.session.follow_user(cx.config);
     cx.reply.ok();
     Ok(())
 }
 
 fn rewrite(cx: &mut Context<'_>, _: Args<'_>) -> Outcome {
     cx.engine.host.config_file().ok_or(CommandError::NoConfigFile)?;
-    let rewritten = cx.engine.host.rewrite_config(&cx.engine.config());
+    cx.engine.host.hand_off();
+    // Whoever writes last has read last.
+    let _alone = cx.engine.rewriting.lock();
+    let mut config = ochre_config::Config::clone(&cx.engine.config());
+    config.users = cx.engine.users().declarations(&config);
+    let rewritten = cx.engine.host.rewrite_config(&config);
     rewritten
         .map_err(|error| CommandError::quoting(&[b"ERR Rewriting config file: ", error.to_string().as_bytes()]))?;
     cx.reply.ok();

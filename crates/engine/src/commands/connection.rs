@@ -2,11 +2,10 @@
 
 use ochre_resp::Protocol;
 use ochre_values::number::parse_i64;
-use sha2::{Digest, Sha256};
-use subtle::ConstantTimeEq;
 
 use super::client::label;
 use crate::REDIS_VERSION;
+use crate::acl::DEFAULT_USER;
 use crate::args::{Args, Keyword};
 use crate::command::commands;
 use crate::context::Context;
@@ -45,8 +44,6 @@ commands! {
         deprecated: ("7.2.0", "closing the socket") }
 }
 
-pub(super) const DEFAULT_USER: &[u8] = b"default";
-
 fn ping(cx: &mut Context<'_>, args: Args<'_>) -> Outcome {
     let is_subscribed = !cx.reply.is_resp3() && !cx.session.subscriptions.is_empty() && cx.session.script.is_none();
     match (&args[1..], is_subscribed) {
@@ -72,23 +69,12 @@ fn select(cx: &mut Context<'_>, args: Args<'_>) -> Outcome {
 
 fn auth(cx: &mut Context<'_>, args: Args<'_>) -> Outcome {
     match args[1..] {
-        [_] if cx.config.requirepass.is_empty() => return Err(CommandError::NoPasswordSet.into()),
-        [password] => log_in(cx, DEFAULT_USER, password)?,
-        [user, password] => log_in(cx, user, password)?,
+        [_] if cx.config.users.default_user().takes_any_password => return Err(CommandError::NoPasswordSet.into()),
+        [password] => cx.log_in(args[0], DEFAULT_USER, password)?,
+        [user, password] => cx.log_in(args[0], user, password)?,
         _ => return Err(CommandError::Syntax.into()),
     }
     cx.reply.ok();
-    Ok(())
-}
-
-fn log_in(cx: &mut Context<'_>, user: &[u8], password: &[u8]) -> Result<(), CommandError> {
-    let expected = &cx.config.requirepass;
-    // Comparing digests takes the same time whatever the password's length.
-    let is_right = expected.is_empty() || Sha256::digest(expected).ct_eq(&Sha256::digest(password)).into();
-    if user != DEFAULT_USER || !is_right {
-        return Err(CommandError::WrongPassword);
-    }
-    cx.session.is_authenticated = true;
     Ok(())
 }
 
@@ -111,7 +97,7 @@ fn hello(cx: &mut Context<'_>, args: Args<'_>) -> Outcome {
         }
     }
     if let Some((user, password)) = credentials {
-        log_in(cx, user, password)?;
+        cx.log_in(args[0], user, password)?;
     }
     if cx.session.must_authenticate(cx.config) {
         return Err(CommandError::HelloWithoutAuth.into());
@@ -137,7 +123,8 @@ fn reset(cx: &mut Context<'_>, _: Args<'_>) -> Outcome {
     (session.replies, session.is_unusual) = (Replies::On, true);
     session.client.collect_mail(cx.reply);
     session.client.set_protocol(cx.reply, Protocol::Resp2);
-    session.is_authenticated = cx.config.requirepass.is_empty();
+    session.become_user(cx.config.users.default_user());
+    session.is_authenticated = !cx.config.needs_login;
     (session.no_touch, cx.db.touches, cx.db.id) = (false, true, DbId::default());
     let mut details = session.client.details();
     (details.name, details.no_evict) = (String::new(), false);

@@ -147,6 +147,11 @@ fn stats(cx: &Context<'_>, report: &mut Report) {
         ("keyspace_hits", Counter::Hits),
         ("keyspace_misses", Counter::Misses),
         ("total_error_replies", Counter::ErrorReplies),
+        ("acl_access_denied_auth", Counter::DeniedLogins),
+        ("acl_access_denied_tls_cert", Counter::DeniedCertificates),
+        ("acl_access_denied_cmd", Counter::DeniedCommands),
+        ("acl_access_denied_key", Counter::DeniedKeys),
+        ("acl_access_denied_channel", Counter::DeniedChannels),
         ("client_query_buffer_limit_disconnections", Counter::InputLimitDisconnections),
         ("client_output_buffer_limit_disconnections", Counter::OutputLimitDisconnections),
     ] {

@@ -1,13 +1,12 @@
 //! COMMAND: the command table, as clients read it.
 
-use bitflags::Flags as _;
 use ochre_values::glob;
 
 use super::containers::help;
 use crate::args::{Args, Keyword};
 use crate::command::key_spec::{Begin, Extent, KeyFlags, KeySpec, legacy_range};
 use crate::command::syntax::{Argument, Kind};
-use crate::command::{Categories, Command, Flags, TABLE, commands};
+use crate::command::{Categories, Command, Flags, Names, commands};
 use crate::context::Context;
 use crate::error::{CommandError, Outcome};
 use crate::reply::Reply;
@@ -47,20 +46,20 @@ commands! {
 }
 
 fn count(cx: &mut Context<'_>, _: Args<'_>) -> Outcome {
-    cx.reply.integer(TABLE.commands().len());
+    cx.reply.integer(cx.config.names.commands().count());
     Ok(())
 }
 
 /// The commands that a request names after its subcommand, or all if it names none.
-fn named(args: Args<'_>) -> Vec<Option<&'static Command>> {
+fn named(names: &Names, args: Args<'_>) -> Vec<Option<&'static Command>> {
     match args.get(2..).unwrap_or_default() {
-        [] => TABLE.commands().iter().map(Some).collect(),
-        names => names.iter().map(|name| TABLE.find_by_full_name(name)).collect(),
+        [] => names.commands().map(Some).collect(),
+        given => given.iter().map(|name| names.find_by_full_name(name)).collect(),
     }
 }
 
 fn info(cx: &mut Context<'_>, args: Args<'_>) -> Outcome {
-    let mut commands = named(args).into_iter();
+    let mut commands = named(cx.config.names, args).into_iter();
     cx.reply.array(commands.len());
     cx.reply.stream(0, move |reply| {
         commands
@@ -141,7 +140,7 @@ fn write_key_spec(reply: &mut Reply, spec: &KeySpec) {
 }
 
 fn docs(cx: &mut Context<'_>, args: Args<'_>) -> Outcome {
-    let mut commands = Vec::from_iter(named(args).into_iter().flatten()).into_iter();
+    let mut commands = Vec::from_iter(named(cx.config.names, args).into_iter().flatten()).into_iter();
     cx.reply.map(commands.len());
     cx.reply.stream(0, move |reply| commands.next().map(|command| write_docs(reply, command)).is_some());
     Ok(())
@@ -201,16 +200,15 @@ fn write_arguments(reply: &mut Reply, arguments: &[Argument], spec_indexes: &mut
 }
 
 fn list(cx: &mut Context<'_>, args: Args<'_>) -> Outcome {
-    let mut commands: Vec<_> = TABLE.all().collect();
+    let mut commands: Vec<_> = cx.config.names.commands().flat_map(Command::with_subcommands).collect();
     match args[2..] {
         [] => {}
         [filter_by, kind, value] if filter_by.eq_ignore_ascii_case(b"FILTERBY") => match &*Keyword::of(kind) {
             b"MODULE" => commands.clear(),
             b"PATTERN" => commands.retain(|command| glob::matches_ignoring_case(value, command.name.as_bytes())),
             b"ACLCAT" => {
-                let category = Categories::FLAGS.iter().find(|flag| value.eq_ignore_ascii_case(flag.name().as_bytes()));
-                commands
-                    .retain(|command| category.is_some_and(|category| command.categories.contains(*category.value())));
+                let category = Categories::named(value);
+                commands.retain(|command| category.is_some_and(|category| command.categories.contains(category)));
             }
             _ => return Err(CommandError::Syntax.into()),
         },
@@ -222,7 +220,7 @@ fn list(cx: &mut Context<'_>, args: Args<'_>) -> Outcome {
 
 fn getkeys(cx: &mut Context<'_>, args: Args<'_>, with_flags: bool) -> Outcome {
     let words = &args[2..];
-    let command = TABLE.find_called(words).ok_or(CommandError::GetKeysUnknown)?;
+    let command = cx.config.names.find_called(words).ok_or(CommandError::GetKeysUnknown)?;
     if command.keys.iter().all(|spec| spec.flags.contains(KeyFlags::NOT_KEY)) {
         return Err(CommandError::GetKeysNone.into());
     }

@@ -54,7 +54,7 @@ struct Selection {
 const STEP_COST: usize = 20;
 
 fn sort(cx: &mut Context<'_>, args: Args<'_>, may_store: bool) -> Outcome {
-    let mut options = SortOptions::parse(args, may_store)?;
+    let mut options = SortOptions::parse(args, may_store, cx.may_read_all_keys(&args))?;
     if options.roams() {
         cx.db.held.take_token()?;
     }

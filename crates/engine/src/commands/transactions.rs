@@ -3,6 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use crate::acl::Setting;
 use crate::args::Args;
 use crate::client::memory::registration_bytes;
 use crate::command::{Flags, commands};
@@ -79,7 +80,10 @@ fn exec(cx: &mut Context<'_>, _: Args<'_>) -> Outcome {
     let mut pace = Pace::default();
     transaction.for_each(|command, args| {
         pace.step(&*cx.engine.host);
-        cx.call(command, args).expect("a transaction has its locks, or the token");
+        match cx.authorize(command, &args, Setting::Transaction) {
+            Ok(()) => cx.call(command, args).expect("a transaction has its locks, or the token"),
+            Err(denial) => cx.refuse(&denial.error_in_transaction()),
+        }
     });
     cx.is_nested = false;
     cx.db.effect = EffectState::Recorded;

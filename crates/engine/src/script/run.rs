@@ -10,8 +10,9 @@ use smallvec::SmallVec;
 
 use super::InScript;
 use super::busy::BusyScript;
+use crate::acl::Setting;
 use crate::args::Args;
-use crate::command::{Command, Flags, TABLE};
+use crate::command::{Command, Flags, Names};
 use crate::context::Context;
 use crate::db::EffectState;
 use crate::engine::{Conditions, Engine};
@@ -138,8 +139,12 @@ impl Host for Runner<'_, '_> {
     ) -> Result<(), Interruption> {
         self.cx.reply.protocol = protocol;
         mem::swap(self.cx.reply.wire(), wire);
-        let called = TABLE.find_called(words);
-        match self.admit(called, words.len()) {
+        let names = self.cx.names();
+        let called = names.find_called(words);
+        match self.admit(called, words) {
+            Ok(command) if names.has_renames => {
+                self.execute(command, &[&[Names::own_word(words[0], command)], &words[1..]].concat())?;
+            }
             Ok(command) => self.execute(command, words)?,
             Err(error) => {
                 called.into_iter().for_each(|command| self.cx.db.lane.stats.calls.of(command).rejected.add(1));
@@ -161,9 +166,11 @@ impl Host for Runner<'_, '_> {
     }
 
     fn permits(&mut self, words: &[&[u8]]) -> Result<bool, &'static str> {
-        let command = TABLE.find_called(words).ok_or("Invalid command passed to redis.acl_check_cmd()")?;
-        // The one user may run everything.
-        command.accepts(words.len()).then_some(true).ok_or("Wrong number of args for redis.acl_check_cmd()")
+        let command = self.cx.names().find_called(words).ok_or("Invalid command passed to redis.acl_check_cmd()")?;
+        command
+            .accepts(words.len())
+            .then(|| self.cx.is_permitted(command, words))
+            .ok_or("Wrong number of args for redis.acl_check_cmd()")
     }
 
     fn replicate_to(&mut self, Replication { aof, replicas }: Replication) {
@@ -196,12 +203,14 @@ impl Ticker for Runner<'_, '_> {
 impl Runner<'_, '_> {
     /// The reasons for which a script may not call a command, in Redis's order.
     #[inline]
-    fn admit(&self, command: Option<&'static Command>, words: usize) -> Result<&'static Command, CommandError> {
+    fn admit(&mut self, command: Option<&'static Command>, words: &[&[u8]]) -> Result<&'static Command, CommandError> {
         let command = command.ok_or(CommandError::ScriptUnknownCommand)?;
-        if !command.accepts(words) {
+        if !command.accepts(words.len()) {
             Err(CommandError::ScriptArity)
         } else if command.is(Flags::NOSCRIPT) {
             Err(CommandError::ForbiddenInScript)
+        } else if let Err(denial) = self.cx.authorize(command, words, Setting::Script) {
+            Err(denial.error(b"ERR ACL failure in script: ", command, &self.cx.session.user.name))
         } else if self.is_read_only && command.is(Flags::WRITE | Flags::MAY_REPLICATE) {
             Err(CommandError::WriteInReadOnlyScript)
         } else if self.lacks_memory && !self.has_written && command.is(Flags::DENYOOM) {

@@ -5,7 +5,7 @@ use ochre_values::Entry;
 
 use super::prefetch::Prefetcher;
 use crate::args::Args;
-use crate::command::{Command, TABLE};
+use crate::command::{Command, Names};
 use crate::context::Context;
 use crate::key::Place;
 
@@ -46,15 +46,16 @@ impl<'a> Batch<'a> {
         let max_bulk_len =
             Entry::MAX_LEN.min(if cx.db.is_replaying { usize::MAX } else { cx.config.proto_max_bulk_len });
         let limits = Limits { max_bulk_len, authenticated: !cx.session.must_authenticate(cx.config) };
+        let names = cx.names();
         let mut parsed = parser.parse(input, limits, &mut self.words)?;
         if let Parsed::Inline { len, words } = parsed {
             *inline = words;
             self.words.extend(inline.iter().map(Vec::as_slice));
-            self.add(prefetcher, len);
+            self.add(names, prefetcher, len);
             return Ok(());
         }
         while let Parsed::Array { len } = parsed {
-            self.add(prefetcher, len);
+            self.add(names, prefetcher, len);
             input = &input[len..];
             if self.requests.len() == MAX_REQUESTS || input.first() != Some(&b'*') {
                 break;
@@ -95,11 +96,14 @@ impl<'a> Batch<'a> {
 
     /// Takes the words that no request has yet as a request.
     #[inline(always)]
-    fn add(&mut self, prefetcher: &mut Prefetcher, bytes: usize) {
+    fn add(&mut self, names: &Names, prefetcher: &mut Prefetcher, bytes: usize) {
         let start = self.places.len();
         let words = &self.words[start..];
-        let command = if words.is_empty() { None } else { TABLE.resolve(words) };
+        let command = if words.is_empty() { None } else { names.resolve(words) };
         self.requests.push(Request { command, words: words.len(), bytes });
+        if let Some(command) = command.filter(|_| names.has_renames) {
+            self.words[start] = Names::own_word(self.words[start], command);
+        }
         // Most requests fit a store of a fixed size, which is cheaper than a loop.
         self.places.extend_from_slice(&[None; 4]);
         self.places.resize(self.words.len(), None);

@@ -7,7 +7,7 @@ use smallvec::SmallVec;
 
 use super::{Next, Replies};
 use crate::args::Args;
-use crate::command::{Command, Flags, TABLE};
+use crate::command::{Command, Flags};
 use crate::context::Context;
 use crate::engine::Conditions;
 use crate::error::CommandError;
@@ -42,7 +42,11 @@ pub(super) fn dispatch(
     args: Args<'_>,
 ) -> Result<(), Next> {
     match command {
-        Some(command) if !cx.session.is_unusual & cx.engine.hot.conditions().is_empty() && !cx.needs_room(command) => {
+        Some(command)
+            if !cx.session.is_unusual & cx.engine.hot.conditions().is_empty()
+                && cx.is_permitted(command, &args)
+                && !cx.needs_room(command) =>
+        {
             cx.session.last_command = Some(command);
             wait_for_journal(cx, retry, command)?;
             attempt(cx, command, args).map_err(|obstacle| wait_for_lock(cx, retry, obstacle))?;
@@ -117,7 +121,7 @@ fn answer(
     let Some(command) = command else { return unresolved(cx, &args) };
     cx.session.last_command = Some(command);
     cx.make_room(command, args).inspect_err(|_| retry.failures = retry.failures.max(1))?;
-    if let Err(error) = admit(cx, command) {
+    if let Err(error) = admit(cx, command, args) {
         reject(cx, Some(command), &error);
         cx.session.set_postponed(cx.engine, false);
     } else {
@@ -184,6 +188,9 @@ fn attempt(cx: &mut Context<'_>, command: &'static Command, args: Args<'_>) -> R
     let locked =
         if command.has_sole_key { cx.lock(&[args.key(1).shard()], writes) } else { lock_all(cx, command, args) };
     let outcome = if locked.is_ok() { cx.call_request(command, args) } else { locked };
+    if command.is(Flags::BLOCKING) {
+        cx.remember_blocked(args);
+    }
     if !cx.db.ready.is_empty() {
         cx.serve_ready_keys();
     }
@@ -238,7 +245,7 @@ pub(super) fn add_shards(shards: &mut impl Extend<ShardId>, command: &Command, a
 }
 
 /// The reasons for which a well-formed request may not run, in Redis's order.
-fn admit(cx: &Context<'_>, command: &Command) -> Result<(), CommandError> {
+fn admit(cx: &mut Context<'_>, command: &Command, args: Args<'_>) -> Result<(), CommandError> {
     if cx.db.is_replaying {
         // A file may hold nothing that a server would not journal.
         let is_effect = command.is(Flags::WRITE | Flags::MAY_REPLICATE | Flags::UNQUEUED)
@@ -251,6 +258,8 @@ fn admit(cx: &Context<'_>, command: &Command) -> Result<(), CommandError> {
     if cx.session.transaction.is_some() && command.is(Flags::NO_MULTI) {
         return Err(CommandError::ForbiddenInTransaction);
     }
+    cx.authorize(command, &args, cx.setting())
+        .map_err(|denial| denial.error(b"NOPERM ", command, &cx.session.user.name))?;
     if cx.db.lacks_memory && takes_memory(cx, command) {
         return Err(CommandError::OutOfMemory);
     }
@@ -295,10 +304,10 @@ fn unresolved(cx: &mut Context<'_>, words: &[&[u8]]) -> Result<(), Next> {
         return Err(Next::Abort);
     }
     if cx.db.is_replaying {
-        cx.session.replay_error = Some(TABLE.explain(words).text().into());
+        cx.session.replay_error = Some(cx.names().explain(words).text().into());
     }
-    cx.session.last_command = TABLE.find_called(words);
-    reject(cx, cx.session.last_command, &TABLE.explain(words));
+    cx.session.last_command = cx.names().find_called(words);
+    reject(cx, cx.session.last_command, &cx.names().explain(words));
     Ok(())
 }
 

@@ -2,11 +2,11 @@
 
 use std::time::Duration;
 
-use ochre_config::{Config, OutputLimit};
+use ochre_config::OutputLimit;
 
 use super::Session;
 use crate::client::memory::{Limit, Share};
-use crate::lane::Lane;
+use crate::lane::{Lane, Settings};
 
 #[derive(Default)]
 pub(super) struct Usage {
@@ -60,7 +60,7 @@ impl Session {
     }
 
     #[inline]
-    pub(super) fn check_input(&self, config: &Config, unread: usize) {
+    pub(super) fn check_input(&self, config: &Settings, unread: usize) {
         let is_stranger = self.state.must_authenticate(config);
         let limit = if is_stranger { MAX_UNAUTHENTICATED_BYTES } else { config.client_query_buffer_limit };
         if unread + self.state.transaction.as_ref().map_or(0, |transaction| transaction.bytes()) > limit {
@@ -70,7 +70,7 @@ impl Session {
 
     /// Gives the size of the output, as the limits count it.
     #[inline]
-    pub(super) fn check_output(&mut self, config: &Config, now_ms: i64) -> usize {
+    pub(super) fn check_output(&mut self, config: &Settings, now_ms: i64) -> usize {
         let (usage, viewed_bytes) = (&mut self.usage, self.reply.viewed_bytes());
         usage.viewing_ms = (viewed_bytes > 0).then(|| usage.viewing_ms.unwrap_or(now_ms));
         let is_lagging = usage.viewing_ms.is_some_and(|since_ms| now_ms - since_ms > VIEW_GRACE_MS);

@@ -5,9 +5,8 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
-use ochre_config::Config;
-
 use super::{Next, dispatch};
+use crate::acl::User;
 use crate::args::Args;
 use crate::blocking::Blocked;
 use crate::client::memory::registration_bytes;
@@ -16,6 +15,7 @@ use crate::command::{Command, Flags};
 use crate::diagnostics::SlowEntry;
 use crate::engine::Engine;
 use crate::key::{DbId, Place};
+use crate::lane::Settings;
 use crate::lock::ShardId;
 use crate::observers::Registration;
 use crate::pubsub::Subscriptions;
@@ -31,7 +31,12 @@ pub(crate) struct State {
     /// [`State::review`] lowers it.
     pub(crate) is_unusual: bool,
     pub(crate) is_authenticated: bool,
-    pub(super) is_replaying: bool,
+    pub(crate) user: Arc<User>,
+    /// Whether that may not do everything.
+    pub(crate) is_restricted: bool,
+    /// That of the users which it is one of.
+    pub(crate) users_version: u64,
+    pub(crate) is_replaying: bool,
     /// The first error of a replay, which ends it.
     pub(crate) replay_error: Option<Box<[u8]>>,
     pub(crate) is_monitor: bool,
@@ -96,12 +101,15 @@ pub(crate) struct Watch {
 }
 
 impl State {
-    pub(super) fn new(client: Arc<Client>, is_authenticated: bool) -> Self {
+    pub(super) fn new(client: Arc<Client>, user: Arc<User>, is_authenticated: bool) -> Self {
         Self {
             client,
             db: DbId::default(),
             is_unusual: !is_authenticated,
             is_authenticated,
+            user,
+            is_restricted: false,
+            users_version: u64::MAX,
             is_replaying: false,
             replay_error: None,
             awaited_cut: 0,
@@ -127,8 +135,8 @@ impl State {
     }
 
     #[inline]
-    pub(crate) fn must_authenticate(&self, config: &Config) -> bool {
-        !self.is_authenticated && !config.requirepass.is_empty()
+    pub(crate) fn must_authenticate(&self, settings: &Settings) -> bool {
+        !self.is_authenticated && settings.needs_login
     }
 
     /// Call this when a request on the careful path is done with.

@@ -25,10 +25,11 @@ const NOTABLE_BYTES: u64 = MIB;
 const NOTABLE_WASTE_BYTES: u64 = 64 * MIB;
 const MAX_QUOTED_LEN: usize = 128;
 
-pub(super) fn doctor(cx: &mut Context<'_>, _: Args<'_>) -> Outcome {
+pub(super) fn doctor(cx: &mut Context<'_>, args: Args<'_>) -> Outcome {
     let memory = cx.engine.host.memory();
     let (mut groups, mut big_keys, mut omission) = (Vec::new(), Vec::new(), None);
-    if !may_see_all_keys(cx) {
+    // The command has Redis's flags, which allow it to nearly all.
+    if !cx.may_read_all_keys(&args) {
         omission = Some("Keys and prefixes are left out, since you may not see them all.");
     } else if cx.is_nested {
         omission = Some("Keys and prefixes are left out inside a transaction or a script, where others would wait.");
@@ -53,11 +54,6 @@ pub(super) fn doctor(cx: &mut Context<'_>, _: Args<'_>) -> Outcome {
     };
     cx.reply.verbatim(case.to_string());
     Ok(())
-}
-
-/// Whether the client may learn the name of any key. MEMORY DOCTOR has Redis's flags, which allow it to nearly all.
-fn may_see_all_keys(_cx: &Context<'_>) -> bool {
-    true
 }
 
 struct Case {

@@ -53,7 +53,7 @@ pub(super) struct KeyPattern<'a> {
 }
 
 impl<'a> SortOptions<'a> {
-    pub(super) fn parse(args: Args<'a>, may_store: bool) -> Result<Self, CommandError> {
+    pub(super) fn parse(args: Args<'a>, may_store: bool, may_look_up: bool) -> Result<Self, CommandError> {
         let (mut by, mut outputs, mut destination) = (None, Vec::new(), None);
         let (mut comparison, mut sorts) = (Comparison::Numeric, true);
         let mut ordering = Ordering { comparison: None, is_descending: false, offset: 0, count: usize::MAX };
@@ -71,7 +71,11 @@ impl<'a> SortOptions<'a> {
                 b"BY" => {
                     by = KeyPattern::parse(options.value()?);
                     sorts &= by.is_some();
+                    if by.is_some() && !may_look_up {
+                        return Err(CommandError::SortByDenied);
+                    }
                 }
+                b"GET" if !may_look_up => return options.value().and(Err(CommandError::SortGetDenied)),
                 b"GET" => outputs.push(Output::parse(options.value()?)),
                 b"STORE" if may_store => destination = Some(Key::new(options.value()?)),
                 _ => return Err(CommandError::Syntax),
