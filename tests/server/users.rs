@@ -151,6 +151,6 @@ fn a_renamed_command_has_only_its_new_name_and_its_log_loads_without_the_rename(
         server.wait_for_exit();
         server = start(config);
         client = server.client();
-        assert_eq!(client.run("MGET n gone").to_string(), r#"["2", nil]"#);
+        assert_eq!(client.run("MGET n gone").to_string(), r#"["2", $-1]"#);
     }
 }

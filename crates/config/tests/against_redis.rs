@@ -147,7 +147,9 @@ fn the_stock_file_loads_the_same_before_and_after_each_server_rewrites_it() {
 
     let changes: [(&[u8], &[u8]); 3] =
         [(b"requirepass", b"'\\ \"\t"), (b"save", b"700 1 800 2"), (b"client-output-buffer-limit", b"normal 1g 1m 1")];
-    let (config, _) = load_file().with_changes(&changes, false).unwrap();
+    let (mut config, _) = load_file().with_changes(&changes, false).unwrap();
+    // Redis has added a line for the default user, which the engine would find outdated.
+    config.users.clear();
     ochre_config::rewrite(&config, &server.config_path()).unwrap();
     let second = redis.config(fs::read(server.config_path()).unwrap()).start();
     let mut client = second.client();

@@ -27,7 +27,8 @@ impl Table {
         let Some(number) = (start..len).chain(0..start).find(may_have_some) else { return };
         let segment = &mut self.segments[number];
         let places = segment.places_from_random(rng).filter(|(_, entry)| !only_expiring || entry.has_deadline());
-        let places: SmallVec<[_; 16]> = places.take(count).inspect(|(_, entry)| entry.prefetch()).collect();
+        let places: SmallVec<[_; 16]> = places.take(count).collect();
+        places.iter().for_each(|(_, entry)| crate::prefetch(std::ptr::without_provenance::<u8>(entry.address())));
         places.iter().for_each(|&(place, entry)| visit(Position { segment: number as u32, place }, entry));
         let found_none = places.is_empty();
         drop(places);
@@ -64,8 +65,9 @@ impl Table {
         let Some(segment) = self.segments.get_mut(cursor.segment) else { return false };
         match segment.group_mut(cursor.group) {
             Some(entries) => {
-                let wanted = entries.filter(|entry| is_wanted(entry)).inspect(|entry| entry.prefetch());
-                wanted.collect::<SmallVec<[_; 32]>>().into_iter().for_each(visit);
+                let wanted: SmallVec<[_; 32]> = entries.filter(|entry| is_wanted(entry)).collect();
+                wanted.iter().for_each(|entry| entry.prefetch());
+                wanted.into_iter().for_each(visit);
                 cursor.group += 1;
             }
             None => *cursor = SweepCursor { segment: cursor.segment + 1, group: 0 },
