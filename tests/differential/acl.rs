@@ -56,8 +56,8 @@ fn random_users_are_listed_and_judged_as_in_redis() {
         let user = agreed(&mut clients, &Command::parse("ACL LIST"), &format!("seed {seed}")).items()[1].to_string();
         agreed(&mut clients, &Command::parse("ACL GETUSER u"), &user);
         for step in generate::episode(seed, &pair.table, &specs, "0", &[Vec::new()]).steps {
-            let [find_keys, command] =
-                ["COMMAND GETKEYS", "ACL DRYRUN u"].map(|start| Command([&Command::parse(start).0[..], &step.command.0].concat()));
+            let [find_keys, command] = ["COMMAND GETKEYS", "ACL DRYRUN u"]
+                .map(|start| Command([&Command::parse(start).0[..], &step.command.0].concat()));
             // Such a request is malformed, and each server refuses it one way or the other.
             let [theirs, ours] = clients.each_mut().map(|client| client.call(&find_keys.0));
             if theirs != ours && clients[1].call(&step.command.0).is_error() {

@@ -105,6 +105,22 @@ fn redis_py_gets_in_with_the_right_certificate() {
 }
 
 #[test]
+fn a_certificate_logs_in_the_enabled_user_that_it_names() {
+    let secured = Secured::start(&["--tls-auth-clients-user", "CN", "--requirepass", "secret"]);
+    let mut admin = secured.server.client();
+    ["AUTH secret", "ACL SETUSER app on +acl|whoami", "ACL SETUSER old off +@all"]
+        .iter()
+        .for_each(|line| admin.ok(line));
+    let connect = |name| secured.connect(Some(&secured.authority.issue(name)));
+    assert_eq!(connect("app").run("ACL WHOAMI").text(), "app");
+    assert!(connect("app").run("GET key").text().starts_with("NOPERM"));
+    for name in ["old", "nobody"] {
+        assert!(connect(name).run("ACL WHOAMI").text().starts_with("NOAUTH"), "{name}");
+    }
+    assert_eq!(admin.figure("acl_access_denied_tls_cert"), 2);
+}
+
+#[test]
 fn plain_text_is_refused_and_cannot_flood_the_log() {
     let secured = Secured::start(&[]);
     for _ in 0..200 {

@@ -51,7 +51,8 @@ const SORTED_SETS: &[Fill] = &[Fill::once(ZADD, MILLION)];
 const EVERYSEC: &[&str] = &["--appendonly", "yes", "--appendfsync", "everysec", "--auto-aof-rewrite-percentage", "0"];
 
 /// Every connection is the default user's. The pattern that matches comes last.
-const RULES: &[&str] = &["--user", "default", "on", "nopass", "~session:*", "%R~shared:*", "~key:*", "+@all", "-@dangerous"];
+const RULES: &[&str] =
+    &["--user", "default", "on", "nopass", "~session:*", "%R~shared:*", "~key:*", "+@all", "-@dangerous"];
 
 const fn workload(name: &'static str, data: &'static [Fill<'static>], request: Request<'static>) -> Workload {
     Workload { name, data, arguments: &[], request, targets: AT_LEAST_AS_FAST }
