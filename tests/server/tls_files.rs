@@ -104,14 +104,17 @@ fn certificates_of_version_1_and_self_signed_ones_are_judged_as_by_openssl() {
         root root '-newkey rsa:2048'; root impostor '-newkey rsa:2048'; root lone '-newkey ed25519'
         old rsa root -newkey rsa:2048; old ec ca $ec; old forged impostor $ec; old grandchild client $ec
         old expired root $ec -not_before 20000101000000Z -not_after 20010101000000Z
-        cat root.crt ca.crt lone.crt client.crt > trusted.crt",
+        openssl req -x509 -config /dev/null -addext subjectKeyIdentifier=hash $ec -noenc -keyout plain.key \
+            -out plain.crt -subj /CN=plain
+        old usurper plain $ec
+        cat root.crt ca.crt lone.crt plain.crt client.crt > trusted.crt",
     );
     let server = folder.start("--tls-cert-file rsa.crt --tls-key-file rsa.key --tls-ca-cert-file trusted.crt");
     for protocol in ["TLSv1.2", "TLSv1.3"] {
         server.client().ok(&format!("CONFIG SET tls-protocols {protocol}"));
-        let names = ["rsa", "ec", "lone", "forged", "grandchild", "expired", "impostor"];
+        let names = ["rsa", "ec", "lone", "plain", "usurper", "forged", "grandchild", "expired", "impostor"];
         let admitted = Vec::from_iter(names.into_iter().filter(|name| folder.admits(name, "root.crt")));
-        assert_eq!(admitted, ["rsa", "ec", "lone"], "{protocol}");
+        assert_eq!(admitted, ["rsa", "ec", "lone", "plain"], "{protocol}");
     }
 }
 

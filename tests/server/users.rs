@@ -113,6 +113,22 @@ fn a_rewritten_configuration_has_the_users_and_keeps_the_lines_that_still_hold()
 }
 
 #[test]
+fn an_administrator_cannot_outrun_its_own_deletion() {
+    let server = ochre().start();
+    let mut admin = server.client();
+    for _ in 0..100 {
+        admin.ok("ACL SETUSER rogue on nopass +@all");
+        let mut rogue = server.client();
+        rogue.ok("AUTH rogue x");
+        rogue.send_raw("ACL SETUSER rogue on nopass +@all\r\n".repeat(200));
+        rogue.read();
+        assert_eq!(admin.run("ACL DELUSER rogue").integer(), 1);
+        rogue.read_until_closed();
+        assert!(admin.run("ACL GETUSER rogue").is_null());
+    }
+}
+
+#[test]
 fn mistakes_in_the_configuration_stop_the_start_and_name_their_line() {
     for (lines, cause) in [
         ("user a >hunter2 +nope", "redis.conf:2: Error in applying operation '+nope'"),

@@ -161,7 +161,10 @@ impl Context<'_> {
     #[inline(never)]
     pub(crate) fn remember_blocked(&self, args: crate::args::Args<'_>) {
         if let Some(blocked) = &self.session.blocked {
-            _ = blocked.waiter.request.set((self.config.users.version, args.iter().map(|&word| word.into()).collect()));
+            _ = blocked
+                .waiter
+                .request
+                .set((self.session.users_version, args.iter().map(|&word| word.into()).collect()));
         }
     }
 
@@ -184,6 +187,8 @@ impl Context<'_> {
             self.serve_ready_keys();
         } else {
             waiter.alarm_ms.store(now_ms + ALARM_RETRY_MS, Ordering::Relaxed);
+            // The lock may have failed because the users have changed, which no later one would notice.
+            self.session.follow_user(self.config);
         }
         self.db.finish();
     }

@@ -54,6 +54,12 @@ impl Context<'_> {
         Ok(())
     }
 
+    /// Stops all other commands until this one ends. A command without keys was authorized while it held nothing.
+    pub(crate) fn barrier(&mut self) -> Result<(), Obstacle> {
+        self.db.barrier()?;
+        if self.is_nested { Ok(()) } else { self.catch_up() }
+    }
+
     /// Loads new parameters. A request that was checked against other users must start again.
     #[cold]
     fn catch_up(&mut self) -> Result<(), Obstacle> {

@@ -68,7 +68,7 @@ const RULE_COST: usize = 100;
 
 /// Stops all other commands, and gives the users to change.
 fn begin_change(cx: &mut Context<'_>) -> Result<Users, crate::lock::Obstacle> {
-    cx.db.barrier()?;
+    cx.barrier()?;
     if !cx.is_nested {
         cx.db.pass_gate();
     }

@@ -69,7 +69,7 @@ fn get(cx: &mut Context<'_>, args: Args<'_>) -> Outcome {
 fn set(cx: &mut Context<'_>, args: Args<'_>) -> Outcome {
     let (pairs, []) = args[2..].as_chunks() else { return Err(CommandError::Syntax.into()) };
     let pairs: Vec<_> = pairs.iter().map(|&[name, value]| (name, value)).collect();
-    cx.db.barrier()?;
+    cx.barrier()?;
     if !cx.is_nested {
         cx.db.pass_gate();
     }

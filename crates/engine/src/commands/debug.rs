@@ -147,7 +147,7 @@ fn is_on(word: &[u8]) -> bool {
 
 fn set_switch(cx: &mut Context<'_>, switch: &AtomicBool, value: bool) -> Outcome {
     // The housekeeper looks again whenever it has locked a shard.
-    cx.db.barrier()?;
+    cx.barrier()?;
     switch.store(value, Ordering::Relaxed);
     cx.reply.ok();
     Ok(())
@@ -162,7 +162,7 @@ fn populate(cx: &mut Context<'_>, args: Args<'_>) -> Outcome {
         return Err(CommandError::PopulateTooLarge.into());
     }
     cx.db.expect_work(keys.saturating_mul(10 + size / 100));
-    cx.db.barrier()?;
+    cx.barrier()?;
     cx.db.stop_hiding();
     for number in 0..keys {
         let (name, mut value) =
@@ -243,7 +243,7 @@ fn replybuffer(cx: &mut Context<'_>, args: Args<'_>) -> Outcome {
 
 fn sleep(cx: &mut Context<'_>, args: Args<'_>) -> Outcome {
     let duration = parse_f64(args[2]).and_then(|seconds| Duration::try_from_secs_f64(seconds).ok());
-    cx.db.barrier()?;
+    cx.barrier()?;
     // The barrier alone would let commands without keys through.
     cx.engine.hot.set_condition(Conditions::ASLEEP, true);
     cx.engine.host.sleep(duration.unwrap_or_default());

@@ -77,7 +77,7 @@ impl Context<'_> {
             self.lock(&[], true)
         });
         self.db.held.patient = was_patient;
-        locked?;
+        locked.inspect_err(|_| self.session.must_keep_locks = true)?;
         self.check_pause(self.command)?;
         if self.db.conditions.contains(Conditions::LOG_FAILED) {
             return Err(Obstacle::Token);

@@ -17,7 +17,7 @@ use rustls::server::{ParsedCertificate, WebPkiClientVerifier};
 use rustls::{CertificateError, DigitallySignedStruct, DistinguishedName, RootCertStore, SignatureScheme};
 use x509_cert::der::oid::AssociatedOid;
 use x509_cert::der::{Decode, Encode, EncodeValue};
-use x509_cert::ext::pkix::{BasicConstraints, NameConstraints};
+use x509_cert::ext::pkix::{BasicConstraints, KeyUsage, NameConstraints};
 use x509_cert::spki::AlgorithmIdentifierOwned;
 use x509_cert::{Certificate, TbsCertificate, Version};
 
@@ -231,7 +231,8 @@ fn is_hashed_name(name: &str) -> bool {
 fn may_sign(certificate: &TbsCertificate) -> bool {
     match certificate.get::<BasicConstraints>() {
         Ok(Some((_, constraints))) => constraints.ca,
-        Ok(None) => certificate.subject == certificate.issuer,
+        Ok(None) if certificate.version == Version::V1 => certificate.subject == certificate.issuer,
+        Ok(None) => matches!(certificate.get::<KeyUsage>(), Ok(Some((_, usage))) if usage.key_cert_sign()),
         Err(_) => false,
     }
 }

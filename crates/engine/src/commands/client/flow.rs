@@ -38,7 +38,7 @@ fn pause(cx: &mut Context<'_>, args: Args<'_>) -> Outcome {
     };
     let ms = parse_i64(args[2]).ok_or(CommandError::PauseNotInteger)?;
     Timeout::milliseconds(ms, cx.db.now_ms())?;
-    cx.db.barrier()?;
+    cx.barrier()?;
     let end = cx.engine.host.monotonic_time() + Duration::from_millis(ms.unsigned_abs());
     cx.engine.begin_pause(Pause { scope, end });
     cx.reply.ok();

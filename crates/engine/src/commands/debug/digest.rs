@@ -21,7 +21,7 @@ struct Checksum([u8; 20]);
 
 pub(super) fn everything(cx: &mut Context<'_>, _: Args<'_>) -> Outcome {
     cx.engine.host.hand_off();
-    cx.db.barrier()?;
+    cx.barrier()?;
     let mut databases = BTreeMap::<DbId, Checksum>::new();
     for shard in (0..KEY_SHARDS).map(ShardId) {
         for (db, table) in cx.db.held.get(shard).tables().filter(|(_, table)| !table.is_empty()) {

@@ -28,7 +28,7 @@ commands! {
 
 fn dbsize(cx: &mut Context<'_>, _: Args<'_>) -> Outcome {
     if cx.is_nested || cx.db.is_gated() {
-        cx.db.barrier()?;
+        cx.barrier()?;
     }
     cx.reply.integer(cx.engine.census(cx.db.id).keys);
     Ok(())

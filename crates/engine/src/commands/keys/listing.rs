@@ -111,7 +111,7 @@ fn walk(cx: &mut Context<'_>, cursor: u64, count: usize, visit: impl FnMut(&Entr
         cx.engine.host.hand_off();
     }
     if cx.is_nested || (takes_all && is_quick) {
-        cx.db.barrier()?;
+        cx.barrier()?;
         if !cx.is_nested {
             cx.db.read_clock();
             cx.db.begin(cx.config.notify_keyspace_events);

@@ -84,7 +84,7 @@ fn change<R>(
 ) -> Result<R, Stop> {
     cx.engine.scripts.libraries.with(cx, |cx, libraries| {
         let result = work(cx, libraries)?;
-        cx.db.barrier().expect("the token is held");
+        cx.barrier().expect("the token is held");
         cx.db.count_change();
         Ok(result)
     })
