@@ -1,9 +1,10 @@
-//! The project's chores: `cargo xtask test`, `conformance`, `crash` and `bench`.
+//! The project's chores: `cargo xtask test`, `conformance`, `crash`, `fuzz` and `bench`.
 #![forbid(unsafe_code)]
 
 #[cfg(target_os = "linux")]
 mod bench;
 mod conformance;
+mod fuzz;
 mod test;
 
 use std::env;
@@ -25,6 +26,8 @@ enum Chore {
         #[arg(long, default_value_t = 300)]
         rounds: u32,
     },
+    /// Run the parsers' fuzz targets
+    Fuzz(fuzz::Options),
     /// Measure ochre beside Redis and Valkey, and print the ratios
     #[cfg(target_os = "linux")]
     Bench(bench::Options),
@@ -35,6 +38,7 @@ fn main() -> ExitCode {
         Chore::Test(options) => test::run(&options),
         Chore::Conformance(options) => conformance::run(&options),
         Chore::Crash { rounds } => crash(rounds),
+        Chore::Fuzz(options) => fuzz::run(&options),
         #[cfg(target_os = "linux")]
         Chore::Bench(options) => bench::run(&options),
     };
