@@ -3,7 +3,7 @@
 //! The first byte says how the rest becomes a value, and the second how long a sparse one may grow.
 
 use ochre_values::Entry;
-use ochre_values::hyperloglog::{EMPTY, HyperLogLog, HyperLogLogMut};
+use ochre_values::hyperloglog::{EMPTY, HyperLogLog, HyperLogLogMut, Run};
 
 use crate::Verdict;
 
@@ -34,12 +34,18 @@ pub fn check(input: &[u8]) -> Verdict {
     let Ok(mut edited) = HyperLogLogMut::new(&mut entry) else { return Verdict::Refused };
     let (elements, max_sparse_len) = (Vec::from_iter(rest.rchunks(3).take(20)), usize::from(*room) * 16);
     let (count, registers) = (edited.view().count(), edited.view().registers());
+    let width = |run: Run| 1 + usize::from(run.is_wide);
+    let is_cut = edited.view().runs().is_some_and(|runs| HEADER_LEN + runs.map(width).sum::<usize>() > value.len());
     let added = edited.add(&elements, max_sparse_len);
     let Ok(registers) = registers else {
         assert!(count.is_err() && (added.is_ok() || bytes(&entry) == value));
         return Verdict::Refused;
     };
     assert_eq!(count, Ok(registers.count()));
+    if is_cut {
+        // As in Redis, a last run that lacks its second byte can be read, but a change to it leaves a corrupt value.
+        return Verdict::Refused;
+    }
 
     let mut model = HyperLogLogMut::new(&mut dense).unwrap();
     model.make_dense().unwrap();

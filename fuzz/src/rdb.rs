@@ -29,7 +29,7 @@ pub fn check(input: &[u8]) -> Verdict {
     let version = first & !SNAPSHOT;
     if first & SNAPSHOT == 0 {
         let payload = [body, &[version, 0], &CHECKSUM].concat();
-        let has_functions = payload::restore_functions(&payload).is_ok();
+        let has_functions = payload::restore_functions(&payload, usize::MAX).is_ok();
         return Verdict::of(exercise(&payload) || has_functions);
     }
     let header = if version == VALKEY { "VALKEY080".into() } else { format!("REDIS{version:04}") };
@@ -101,6 +101,7 @@ fn restore(key: &str, payload: &[u8]) -> Result<(), String> {
 }
 
 fn assert_survives_dump() {
+    run("PERSIST key");
     if let Some(dump) = run("DUMP key").as_bytes() {
         restore("copy", dump).unwrap();
         assert_eq!(run("DEBUG DIGEST-VALUE key"), run("DEBUG DIGEST-VALUE copy"));

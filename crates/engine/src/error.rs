@@ -49,6 +49,7 @@ command_errors! {
     InvalidCursor => "ERR invalid cursor",
     NoValuesOutsideHscan => "ERR NOVALUES option can only be used in HSCAN",
     OutOfMemory => "OOM command not allowed when used memory > 'maxmemory'.",
+    ValueTooLarge => "OOM the value would be larger than 'maxmemory'",
     TimeoutNotFloat => "ERR timeout is not a float or out of range",
     TimeoutNegative => "ERR timeout is negative",
     TimeoutOutOfRange => "ERR timeout is out of range",
@@ -312,6 +313,7 @@ command_errors! {
     LibraryEmpty => "ERR No functions registered",
     LibraryPatternMissing => "ERR library name argument was not given",
     RestorePolicy => "ERR Wrong restore policy given, value should be either FLUSH, APPEND or REPLACE.",
+    LibrariesTooLarge => "ERR not enough memory: past script-memory-limit",
     FunctionPayload => "ERR DUMP payload version or checksum are wrong",
     FunctionFlushMode => "ERR FUNCTION FLUSH only supports SYNC|ASYNC option",
 

@@ -142,6 +142,7 @@ impl Settings {
             sorted_set: self.sorted_set_limits,
             stream_node: self.stream_node_limits(),
             retention: self.retention(),
+            max_bytes: usize::MAX,
         }
     }
 

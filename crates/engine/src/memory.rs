@@ -31,6 +31,7 @@ use crate::command::{Command, Flags};
 use crate::context::Context;
 use crate::db::Db;
 use crate::engine::{Conditions, Engine};
+use crate::error::CommandError;
 use crate::lane::Settings;
 use crate::reclaim::{self, Counted};
 use crate::session::Next;
@@ -158,6 +159,13 @@ impl Context<'_> {
         Ok(())
     }
 
+    /// The most that a request may build from a size that it claims. Eviction could never make room for more.
+    #[inline]
+    pub(crate) fn max_value_bytes(&self) -> usize {
+        let limit = usize::try_from(self.config.maxmemory).ok().filter(|&limit| limit != 0 && !self.db.is_replaying);
+        limit.unwrap_or(usize::MAX)
+    }
+
     /// Evicts what the last requests took beyond the limit, unless that is a long job which others are at.
     #[inline(always)]
     pub(crate) fn restore_room(&mut self) {
@@ -224,6 +232,12 @@ impl Db<'_> {
         self.restart_lap();
         room
     }
+}
+
+/// `max_bytes` is from [`Context::max_value_bytes`].
+#[inline]
+pub(crate) fn check_value(bytes: usize, max_bytes: usize) -> Result<(), CommandError> {
+    if bytes <= max_bytes { Ok(()) } else { Err(CommandError::ValueTooLarge) }
 }
 
 /// How long one turn at evicting may take, on Redis's scale: 500 µs by default, and without end at 100.

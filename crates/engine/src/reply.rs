@@ -28,8 +28,14 @@ pub(crate) struct Reply {
     queued_bytes: usize,
     /// The part of that which is in frozen views.
     viewed_bytes: usize,
+    /// Past this, further strings are left out, so that a short request cannot build far more than its client may hold.
+    pub(crate) max_bytes: Option<usize>,
+    /// Whether any were. The output must then never be sent.
+    pub(crate) has_overflowed: bool,
 }
 
+/// Up to this much output is built whatever [`Reply::max_bytes`] says.
+const UNCHECKED_BYTES: usize = 1 << 20;
 /// A reply with more elements than this is rendered from a frozen view, outside the locks.
 pub(crate) const MAX_EAGER_ELEMENTS: usize = 1024;
 /// How far a view is rendered ahead of the client.
@@ -63,6 +69,8 @@ impl Reply {
             sent: 0,
             queued_bytes: 0,
             viewed_bytes: 0,
+            max_bytes: None,
+            has_overflowed: false,
         }
     }
 
@@ -107,7 +115,9 @@ impl Reply {
 
     #[inline]
     pub(crate) fn bulk(&mut self, bytes: impl AsRef<[u8]>) {
-        encode::bulk(&mut self.tail, bytes.as_ref());
+        if !self.overflows() {
+            encode::bulk(&mut self.tail, bytes.as_ref());
+        }
     }
 
     #[inline]
@@ -142,7 +152,9 @@ impl Reply {
     }
 
     pub(crate) fn verbatim(&mut self, text: impl AsRef<[u8]>) {
-        encode::verbatim(&mut self.tail, self.protocol, text.as_ref());
+        if !self.overflows() {
+            encode::verbatim(&mut self.tail, self.protocol, text.as_ref());
+        }
     }
 
     #[inline]
@@ -213,6 +225,14 @@ impl Reply {
         &mut self.tail
     }
 
+    /// Applies [`Reply::max_bytes`] to what was written through [`Reply::wire`].
+    #[inline]
+    pub(crate) fn trim(&mut self) {
+        if self.overflows() {
+            self.tail.clear();
+        }
+    }
+
     #[inline]
     pub(crate) fn has_segments(&self) -> bool {
         !self.queue.is_empty()
@@ -229,6 +249,7 @@ impl Reply {
     /// Moves all of `other`, of which nothing has been sent, to the end of this output.
     pub(crate) fn append(&mut self, other: &mut Self) {
         other.close_piece();
+        self.has_overflowed |= other.has_overflowed;
         other.queue.drain(..).for_each(|segment| self.enqueue(segment));
         (other.queued_bytes, other.viewed_bytes) = (0, 0);
         if self.tail.is_empty() && self.tail.capacity() < other.tail.len() {
@@ -337,6 +358,17 @@ impl Reply {
                 *spare = buffer;
             }
         }
+    }
+
+    #[inline(always)]
+    fn overflows(&mut self) -> bool {
+        #[cold]
+        fn check(reply: &mut Reply) -> bool {
+            let is_over = reply.max_bytes.is_some_and(|max_bytes| reply.held_bytes() - reply.viewed_bytes > max_bytes);
+            reply.has_overflowed |= is_over;
+            is_over
+        }
+        self.held_bytes() > UNCHECKED_BYTES && check(self)
     }
 
     /// Replaces the view at the head of the queue with its next piece, followed by the view if it has more.

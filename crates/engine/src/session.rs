@@ -160,6 +160,7 @@ impl Session {
         // Replies that turn out to need a hold start here or, should the gate come on meanwhile, at the very front.
         let start = if engine.hot.recording().contains(Recording::GATE) { reply.position() } else { 0 };
         reply.borrow_buffer(&mut lane.spare_output);
+        reply.max_bytes = state.client.max_output(&lane.settings).filter(|_| !state.is_replaying).map(|limit| limit.0);
         let mut db = Db::new(engine, &lane.share, &mut lane.recorder, state.db);
         (db.touches, db.writer, db.is_replaying) = (!state.no_touch, Some(state.client.id), state.is_replaying);
         (db.held.is_interruptible, db.awaited_cut) = (true, state.awaited_cut);

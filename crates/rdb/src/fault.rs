@@ -12,6 +12,9 @@ pub enum Fault {
     RepeatedKey(String),
     #[error("the checksum is wrong")]
     Checksum,
+    /// Data that may be sound, but stands for more than the caller has room for.
+    #[error("the payload is too large once it is unpacked")]
+    TooLarge,
     /// Data that may be sound, of a kind that ochre does not have.
     #[error("{0}")]
     Unsupported(String),
@@ -46,6 +49,11 @@ impl Fault {
 /// As much of a key as a message can take.
 pub(crate) fn shown(key: &[u8]) -> String {
     key[..key.len().min(200)].escape_ascii().to_string()
+}
+
+#[inline]
+pub(crate) fn ensure_room(needed: usize, room: usize) -> Result<(), Fault> {
+    if needed <= room { Ok(()) } else { Err(Fault::TooLarge) }
 }
 
 /// Fails with `Fault::Malformed(problem)` unless the condition holds.

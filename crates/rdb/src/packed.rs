@@ -11,18 +11,19 @@
 
 use ochre_values::number::parse_i64;
 
-use crate::fault::{Fault, ensure};
+use crate::fault::{Fault, ensure, ensure_room};
 use crate::wire::{Reader, Word};
 
 const END: u8 = 0xff;
 const LISTPACK_HEADER_LEN: usize = 6;
 
-pub(crate) type Unpack = for<'a> fn(&'a [u8]) -> Result<Vec<Word<'a>>, Fault>;
+/// Takes a sequence, and the most elements that it may have.
+pub(crate) type Unpack = for<'a> fn(&'a [u8], usize) -> Result<Vec<Word<'a>>, Fault>;
 
-pub(crate) fn listpack(bytes: &[u8]) -> Result<Vec<Word<'_>>, Fault> {
+pub(crate) fn listpack(bytes: &[u8], max_words: usize) -> Result<Vec<Word<'_>>, Fault> {
     unpack(bytes, "a listpack is damaged", |reader| {
         let (size, count) = (u32::from_le_bytes(reader.array()?), u16::from_le_bytes(reader.array()?));
-        let words = until_end(reader, count, |reader| {
+        let words = until_end(reader, count, max_words, |reader| {
             let before = reader.rest.len();
             let word = listpack_element(reader)?;
             let len = before - reader.rest.len();
@@ -36,20 +37,20 @@ pub(crate) fn listpack(bytes: &[u8]) -> Result<Vec<Word<'_>>, Fault> {
     })
 }
 
-pub(crate) fn ziplist(bytes: &[u8]) -> Result<Vec<Word<'_>>, Fault> {
+pub(crate) fn ziplist(bytes: &[u8], max_words: usize) -> Result<Vec<Word<'_>>, Fault> {
     unpack(bytes, "a ziplist is damaged", |reader| {
         let (size, _last) = (u32::from_le_bytes(reader.array()?), reader.bytes(4)?);
         let count = u16::from_le_bytes(reader.array()?);
-        let words = until_end(reader, count, ziplist_element)?;
+        let words = until_end(reader, count, max_words, ziplist_element)?;
         ensure(size as usize == bytes.len() && (count == u16::MAX || usize::from(count) == words.len()), "")?;
         Ok(words)
     })
 }
 
-pub(crate) fn zipmap(bytes: &[u8]) -> Result<Vec<Word<'_>>, Fault> {
+pub(crate) fn zipmap(bytes: &[u8], max_words: usize) -> Result<Vec<Word<'_>>, Fault> {
     unpack(bytes, "a zipmap is damaged", |reader| {
         let (count, mut is_value) = (reader.byte()?, true);
-        let words = until_end(reader, count.into(), |reader| {
+        let words = until_end(reader, count.into(), max_words, |reader| {
             is_value = !is_value;
             let len = short_or_long(reader)?;
             let free = if is_value { reader.byte()? } else { 0 };
@@ -61,10 +62,11 @@ pub(crate) fn zipmap(bytes: &[u8]) -> Result<Vec<Word<'_>>, Fault> {
     })
 }
 
-pub(crate) fn intset(bytes: &[u8]) -> Result<Vec<Word<'_>>, Fault> {
+pub(crate) fn intset(bytes: &[u8], max_words: usize) -> Result<Vec<Word<'_>>, Fault> {
     unpack(bytes, "an intset is damaged", |reader| {
         let (width, count) = (u32::from_le_bytes(reader.array()?), u32::from_le_bytes(reader.array()?));
         ensure(matches!(width, 2 | 4 | 8), "")?;
+        ensure_room(reader.rest.len() / width as usize, max_words)?;
         (0..count).map(|_| reader.integer(width as usize).map(Word::from)).collect()
     })
 }
@@ -76,17 +78,23 @@ fn unpack<'a>(
     read: impl FnOnce(&mut Reader<'a>) -> Result<Vec<Word<'a>>, Fault>,
 ) -> Result<Vec<Word<'a>>, Fault> {
     let mut reader = Reader::new(bytes);
-    read(&mut reader).ok().filter(|_| reader.rest.is_empty()).ok_or(Fault::Malformed(problem))
+    match read(&mut reader) {
+        Ok(words) if reader.rest.is_empty() => Ok(words),
+        Err(Fault::TooLarge) => Err(Fault::TooLarge),
+        _ => Err(Fault::Malformed(problem)),
+    }
 }
 
 fn until_end<'a>(
     reader: &mut Reader<'a>,
     expected: u16,
+    max_words: usize,
     mut element: impl FnMut(&mut Reader<'a>) -> Result<Word<'a>, Fault>,
 ) -> Result<Vec<Word<'a>>, Fault> {
     let mut words = Vec::with_capacity(usize::from(expected).min(reader.rest.len()));
     while reader.rest.first() != Some(&END) {
         words.push(element(reader)?);
+        ensure_room(words.len(), max_words)?;
     }
     reader.byte().and(Ok(words))
 }
@@ -211,7 +219,7 @@ mod tests {
         assert_eq!(tail[..3], [0x7f, 0xff, 0x84]);
         let older = [&(current.len() as u32 + 1).to_le_bytes(), &head[4..], &[0, 0xff], &tail[1..]].concat();
         for bytes in [&current, &older] {
-            assert!(listpack(bytes).unwrap().iter().map(|word| &**word).eq([&word[..], b"next"]));
+            assert!(listpack(bytes, 2).unwrap().iter().map(|word| &**word).eq([&word[..], b"next"]));
         }
     }
 }

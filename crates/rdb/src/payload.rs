@@ -3,7 +3,8 @@
 use crc_fast::{CrcAlgorithm, checksum};
 use ochre_values::Entry;
 
-use crate::fault::{Fault, ensure};
+use crate::fault::{Fault, ensure, ensure_room};
+use crate::lzf::MAX_RATIO;
 use crate::record::FUNCTION;
 use crate::value::{Form, Limits, Style};
 use crate::version::Version;
@@ -23,7 +24,13 @@ pub fn dump(entry: &Entry, style: Style) -> Vec<u8> {
 /// [`Fault::Checksum`] also stands for an unknown version.
 pub fn restore(payload: &[u8], key: &[u8], deadline_ms: Option<i64>, limits: &Limits) -> Result<Entry, Fault> {
     let (mut reader, version) = unseal(payload)?;
-    let entry = Form::of(reader.byte()?, version)?.read(&mut reader, key, deadline_ms, limits)?;
+    let form = Form::of(reader.byte()?, version)?;
+    if payload.len() > limits.max_bytes / MAX_RATIO {
+        let mut scout = reader.clone();
+        form.skip(&mut scout)?;
+        ensure_room(scout.expanded_bytes, limits.max_bytes)?;
+    }
+    let entry = form.read(&mut reader, key, deadline_ms, limits)?;
     ensure(!entry.is_empty_collection(), "the collection is empty")?;
     Ok(entry)
 }
@@ -38,11 +45,13 @@ pub fn dump_functions<'a>(libraries: impl Iterator<Item = &'a [u8]>) -> Vec<u8> 
 }
 
 /// The source of each library. [`Fault::Checksum`] also stands for an unknown version.
-pub fn restore_functions(payload: &[u8]) -> Result<Vec<Vec<u8>>, Fault> {
+pub fn restore_functions(payload: &[u8], max_bytes: usize) -> Result<Vec<Vec<u8>>, Fault> {
     let ((mut reader, _), mut libraries) = (unseal(payload)?, Vec::new());
     while !reader.rest.is_empty() {
         ensure(reader.byte()? == FUNCTION, "given type is not a function")?;
-        libraries.push(reader.string()?.to_vec());
+        let source = reader.stored()?;
+        ensure_room(reader.expanded_bytes, max_bytes)?;
+        libraries.push(source.word()?.to_vec());
     }
     Ok(libraries)
 }

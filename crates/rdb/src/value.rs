@@ -23,6 +23,16 @@ pub struct Limits {
     pub stream_node: NodeLimits,
     /// For a stream that is stored without its own.
     pub retention: Retention,
+    /// A payload that would take about this much memory, or more, is refused.
+    pub max_bytes: usize,
+}
+
+impl Limits {
+    /// The most elements of one packed sequence, which are all unpacked at once.
+    fn max_words(&self) -> usize {
+        const BYTES_PER_WORD: usize = 128;
+        self.max_bytes / BYTES_PER_WORD
+    }
 }
 
 /// Redis's defaults.
@@ -35,6 +45,7 @@ impl Default for Limits {
             sorted_set: SortedSetLimits { entries: 128, value: 64 },
             stream_node: NodeLimits { entries: stream::NODE_ENTRIES, bytes: stream::NODE_BYTES },
             retention: Retention { seconds: 100, records: 100 },
+            max_bytes: usize::MAX,
         }
     }
 }

@@ -31,6 +31,8 @@ pub type Drain<'a> = &'a mut dyn FnMut(&mut Vec<u8>) -> io::Result<()>;
 #[derive(Clone)]
 pub(crate) struct Reader<'a> {
     pub(crate) rest: &'a [u8],
+    /// What the compressed strings so far stand for.
+    pub(crate) expanded_bytes: usize,
 }
 
 /// A string as it is stored. Passing over one costs nothing.
@@ -62,7 +64,7 @@ pub(crate) struct Compression {
 
 impl<'a> Reader<'a> {
     pub(crate) fn new(input: &'a [u8]) -> Self {
-        Self { rest: input }
+        Self { rest: input, expanded_bytes: 0 }
     }
 
     #[inline]
@@ -120,7 +122,9 @@ impl<'a> Reader<'a> {
         }
         let (compressed_len, len) = (self.count()?, self.length()?);
         ensure(len <= Entry::MAX_LEN as u64, "a string is longer than 4 GiB")?;
-        Ok(Stored::Compressed(self.bytes(compressed_len)?, len as usize))
+        let stored = Stored::Compressed(self.bytes(compressed_len)?, len as usize);
+        self.expanded_bytes += stored.max_len();
+        Ok(stored)
     }
 
     #[inline]

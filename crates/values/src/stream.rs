@@ -135,7 +135,7 @@ impl Stream {
         (self.log.trim_if(trim, read_by_all, may_remove, progress), last_gap)
     }
 
-    pub(crate) fn heap_bytes(&self) -> usize {
+    pub fn heap_bytes(&self) -> usize {
         let groups = self.groups.heap_bytes() + self.group_bytes;
         size_of::<Self>() + self.log.heap_bytes() + groups + self.idempotency.heap_bytes()
     }

@@ -78,6 +78,14 @@ impl Client {
         if self.is_subscribed() { limits.pubsub } else { limits.normal }
     }
 
+    /// The output at which this client is sure to be closed, and for which limit.
+    #[inline]
+    pub(crate) fn max_output(&self, config: &Config) -> Option<(usize, Limit)> {
+        let own = usize::try_from(self.output_limit(config).hard_bytes).ok().filter(|&bytes| bytes != 0);
+        let shared = limit_bytes(config).filter(|&bytes| own.is_none_or(|own| bytes < own) && !self.details().no_evict);
+        shared.map(|bytes| (bytes, Limit::AllClients)).or(own.map(|bytes| (bytes, Limit::Output)))
+    }
+
     #[cold]
     pub(crate) fn close_for(&self, engine: &Engine, limit: Limit) {
         if self.is_killed.swap(true, Ordering::Relaxed) {

@@ -11,9 +11,9 @@ use ochre_values::number::{format_f64, parse_f64, parse_i64};
 use crate::args::{Args, Keyword, count};
 use crate::command::commands;
 use crate::context::Context;
-use crate::db::Db;
 use crate::error::{CommandError, Outcome};
 use crate::key::Key;
+use crate::memory::check_value;
 
 commands! {
     group: "bf";
@@ -134,13 +134,15 @@ fn reserve(cx: &mut Context<'_>, args: Args<'_>) -> Outcome {
     if cx.db.bloom_mut(key)?.is_some() {
         return Err(CommandError::FilterExists.into());
     }
-    create(&mut cx.db, key, plan)?;
+    create(cx, key, plan)?;
     cx.reply.ok();
     Ok(())
 }
 
 #[cold]
-fn create(db: &mut Db<'_>, key: Key<'_>, plan: Plan) -> Result<(), CommandError> {
+fn create(cx: &mut Context<'_>, key: Key<'_>, plan: Plan) -> Result<(), CommandError> {
+    check_value(plan.bytes()?, cx.max_value_bytes())?;
+    let db = &mut cx.db;
     db.expect_work(plan.bytes()? / BYTES_PER_WORK);
     db.put(key, Entry::new_bloom(&key, Bloom::new(plan)?));
     db.changed_without_event(key);
@@ -187,14 +189,18 @@ fn insert(cx: &mut Context<'_>, args: Args<'_>) -> Outcome {
 /// An item that finds no room gets an error in place of its answer.
 #[inline]
 fn add_items(cx: &mut Context<'_>, key: Key<'_>, items: &[&[u8]], plan: Option<Plan>, as_array: bool) -> Outcome {
+    let max_bytes = cx.max_value_bytes();
     let filter = match cx.db.bloom_mut(key)? {
         Some(filter) => filter,
         None => {
-            create(&mut cx.db, key, plan.ok_or(CommandError::FilterNotFound)?)?;
+            create(cx, key, plan.ok_or(CommandError::FilterNotFound)?)?;
             cx.db.bloom_mut(key)?.expect("the filter was just created")
         }
     };
     let (probes, new_bytes) = filter.forecast(items.len());
+    if new_bytes > 0 && items.iter().any(|item| !filter.contains(item)) {
+        check_value(filter.heap_bytes() + new_bytes, max_bytes)?;
+    }
     cx.engine.expect_work(items.len() * probes * PROBE_WORK + new_bytes / BYTES_PER_WORK);
     if as_array {
         cx.reply.array(items.len());
@@ -288,6 +294,7 @@ fn loadchunk(cx: &mut Context<'_>, args: Args<'_>) -> Outcome {
     let filter = cx.db.bloom_mut(key)?;
     if number == 0 {
         let header = Header::read(piece).map_err(CommandError::from)?;
+        check_value(header.bytes(), cx.max_value_bytes())?;
         cx.db.expect_work(header.bytes() / BYTES_PER_WORK);
         cx.db.put(key, Entry::new_bloom(&key, header.allocate()));
     } else {

@@ -258,7 +258,7 @@ fn write_draws<F: Family>(reply: &mut Reply, entry: &Entry, rng: &mut fastrand::
     shape.array(reply, count);
     let mut rng = rng.fork();
     let mut step = move |reply: &mut Reply, entry: &Entry| {
-        let draws = F::view(entry).draws(&mut rng).take(count);
+        let draws = F::view(entry).draws(&mut rng).take(count.min(STEP_BYTES));
         count -= write_some(reply, draws, |reply, element| element.write(reply, shape));
         count > 0
     };

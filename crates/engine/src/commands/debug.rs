@@ -12,7 +12,7 @@ use ochre_values::{Entry, glob};
 use super::config::permits;
 use super::strings::allowed_len;
 use crate::args::{Args, Keyword, count};
-use crate::command::{Handler, commands};
+use crate::command::{Command, Handler, commands};
 use crate::context::Context;
 use crate::engine::{Conditions, random_id};
 use crate::error::{CommandError, Outcome};
@@ -54,10 +54,16 @@ const SUBCOMMANDS: &[(&str, RangeInclusive<usize>, Handler, &str)] = &[
     ("HELP", 0..=0, help, "Lists these subcommands."),
 ];
 
-fn debug(cx: &mut Context<'_>, args: Args<'_>) -> Outcome {
-    if !permits(cx, cx.config.enable_debug_command) {
-        return Err(CommandError::DebugForbidden.into());
+impl Context<'_> {
+    /// As in Redis, DEBUG is refused before authentication is looked at, and before it could be queued.
+    pub(crate) fn check_debug(&self, command: &Command) -> Result<(), CommandError> {
+        let is_locked = command.name == "debug" && !permits(self, self.config.enable_debug_command);
+        if is_locked { Err(CommandError::DebugForbidden) } else { Ok(()) }
     }
+}
+
+fn debug(cx: &mut Context<'_>, args: Args<'_>) -> Outcome {
+    cx.check_debug(cx.command)?;
     let name = Keyword::of(args[1]);
     let is_named = |usage: &str| usage.split(' ').next().is_some_and(|first| first.as_bytes() == &*name);
     match SUBCOMMANDS.iter().find(|(usage, arity, ..)| is_named(usage) && arity.contains(&(args.len() - 2))) {

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use ochre_rdb::{Fault, Usage, payload};
+use ochre_rdb::{Fault, Limits, Usage, payload};
 
 use crate::args::{Args, Keyword, integer};
 use crate::blocking::Timeout;
@@ -184,7 +184,8 @@ fn restore(cx: &mut Context<'_>, args: Args<'_>) -> Outcome {
         0 => None,
         time => Some(time.saturating_add(if is_absolute { 0 } else { cx.db.now_ms() })),
     };
-    let (limits, style, is_journaling) = (cx.config.limits(), cx.config.style(), cx.db.is_journaling());
+    let limits = Limits { max_bytes: cx.max_value_bytes(), ..cx.config.limits() };
+    let (style, is_journaling) = (cx.config.style(), cx.db.is_journaling());
     let restored = cx.speculate(args[3].len() / BYTES_PER_ELEMENT, (!replaces).then_some(key), || {
         let entry = payload::restore(args[3], &key, deadline_ms, &limits)?;
         // The payload may be in a version that only one of Redis and Valkey reads.
@@ -193,6 +194,7 @@ fn restore(cx: &mut Context<'_>, args: Args<'_>) -> Outcome {
     })?;
     let (entry, stored) = restored.map_err(|fault| match fault {
         Fault::Checksum => CommandError::BadPayloadSeal,
+        Fault::TooLarge => CommandError::ValueTooLarge,
         _ => CommandError::BadPayload,
     })?;
     if deadline_ms.is_some_and(|deadline_ms| cx.db.has_passed(deadline_ms)) {

@@ -18,6 +18,7 @@ use crate::context::Context;
 use crate::db::Event;
 use crate::error::{CommandError, Outcome};
 use crate::key::Key;
+use crate::memory::check_value;
 use crate::reply::{MAX_EAGER_ELEMENTS, Reply};
 
 commands! {
@@ -76,10 +77,12 @@ fn sort(cx: &mut Context<'_>, args: Args<'_>, may_store: bool) -> Outcome {
     let (ordering, len) = (options.ordering, len(&source));
     let visited = if ordering.comparison.is_some() { len } else { ordering.window(len).len() };
     let work = visited.saturating_add(ordering.window(len).len().saturating_mul(options.outputs.len() - 1));
+    // Each GET multiplies the result, and a pattern may name one large value many times.
+    let max_bytes = cx.max_value_bytes();
     if !options.looks_up() {
         let shown = Vec::from_iter(options.outputs.iter().map(|output| matches!(output, Output::Element)));
         let held_bytes = source.memory_bytes();
-        let sorted = move || select(&source, ordering, |element, weigh| weigh(Some(element)));
+        let sorted = move || select(&source, ordering, usize::MAX, |element, weigh| weigh(Some(element)));
         let Some(destination) = options.destination else {
             write_when_unlocked(cx.reply, work, held_bytes, move |reply| match sorted() {
                 Ok(selection) => selection.write(reply, shown),
@@ -88,14 +91,14 @@ fn sort(cx: &mut Context<'_>, args: Args<'_>, may_store: bool) -> Outcome {
             return Ok(());
         };
         let limits = cx.config.list_limits;
-        let compute = move || sorted().map(|selection| selection.to_list(&destination, &shown, limits));
+        let compute = move || sorted()?.to_list(&destination, &shown, limits, max_bytes);
         let result = cx.speculate(work.saturating_mul(STEP_COST), [args.key(1)], compute)??;
         store(cx, destination, result);
         return Ok(());
     }
     cx.db.expect_work(work.saturating_mul(STEP_COST));
     let mut name = Vec::new();
-    let selection = select(&source, ordering, |element, weigh| match options.by {
+    let selection = select(&source, ordering, max_bytes, |element, weigh| match options.by {
         Some(pattern) => weigh(pattern.look_up(element, &mut cx.db, &mut name).map(Text::bytes)),
         None => weigh(Some(element)),
     })?;
@@ -107,9 +110,11 @@ fn sort(cx: &mut Context<'_>, args: Args<'_>, may_store: bool) -> Outcome {
         return Ok(());
     };
     let mut result = Entry::new_list(&destination);
-    let mut list = result.as_list_mut().expect("the entry is a new list");
+    let (mut list, mut bytes) = (result.as_list_mut().expect("the entry is a new list"), 0);
     for (element, output) in cells {
         let value = output.of(element, &mut cx.db, &mut name).map_or(&[][..], Text::bytes);
+        bytes += 1 + value.len();
+        check_value(bytes, max_bytes)?;
         list.push(End::Right, [value], cx.config.list_limits);
     }
     drop(source);
@@ -131,6 +136,7 @@ fn store(cx: &mut Context<'_>, destination: Key<'_>, result: Entry) {
 fn select(
     source: &Entry,
     ordering: Ordering,
+    max_weight_bytes: usize,
     mut weight_of: impl FnMut(&[u8], &mut dyn FnMut(Option<&[u8]>)),
 ) -> Result<Selection, CommandError> {
     let (len, is_descending) = (len(source), ordering.is_descending);
@@ -166,6 +172,7 @@ fn select(
                 weights.push(weight.unwrap_or_default());
                 rows.push((weight.map(leading_bytes), index));
             });
+            check_value(weights.bytes.len(), max_weight_bytes)?;
         }
         order_window(rows, window, |a, b| {
             directed(a.0.cmp(&b.0).then_with(|| weights.get(a.1).cmp(weights.get(b.1)))).then(a.1.cmp(&b.1))
@@ -234,13 +241,15 @@ impl Selection {
     }
 
     /// A list with, for each element, the element or an empty string for each of `shown`.
-    fn to_list(&self, key: &[u8], shown: &[bool], limits: ListLimits) -> Entry {
+    fn to_list(&self, key: &[u8], shown: &[bool], limits: ListLimits, max_bytes: usize) -> Result<Entry, CommandError> {
+        let copies = shown.iter().filter(|&&is_shown| is_shown).count();
+        check_value(self.iter().map(|element| shown.len() + copies * element.len()).sum(), max_bytes)?;
         let mut result = Entry::new_list(key);
         let mut list = result.as_list_mut().expect("the entry is a new list");
         for element in self.iter() {
             shown.iter().for_each(|&is_shown| list.push(End::Right, [if is_shown { element } else { b"" }], limits));
         }
-        result
+        Ok(result)
     }
 
     /// An array with, for each element, the element or a null for each of `shown`.
@@ -255,9 +264,7 @@ impl Selection {
             });
             !cells.is_empty()
         };
-        if total <= MAX_EAGER_ELEMENTS {
-            while step(reply) {}
-        } else {
+        if total > MAX_EAGER_ELEMENTS || step(reply) {
             reply.stream(held_bytes, step);
         }
     }

@@ -117,6 +117,7 @@ impl<'a> Invocation<'a> {
         (cx.db.id, cx.is_nested) = outside;
         (cx.db.audience, cx.db.effect) = (Some(Audience::All), EffectState::Recorded);
         *cx.reply = output;
+        cx.reply.trim();
 
         let Err(failure) = outcome else { return Ok(()) };
         let error = CommandError::quoting(&[&failure.text]);
@@ -137,7 +138,7 @@ impl Host for Runner<'_, '_> {
         wire: &mut Vec<u8>,
         max_bytes: usize,
     ) -> Result<(), Interruption> {
-        self.cx.reply.protocol = protocol;
+        (self.cx.reply.protocol, self.cx.reply.max_bytes) = (protocol, Some(max_bytes));
         mem::swap(self.cx.reply.wire(), wire);
         let names = self.cx.names();
         let called = names.find_called(words);

@@ -101,7 +101,7 @@ fn dispatch_unusual(
 #[cold]
 fn muted<R>(cx: &mut Context<'_>, work: impl FnOnce(&mut Context<'_>) -> R) -> R {
     let mut other = Reply::new(cx.reply.protocol);
-    other.is_muted = true;
+    (other.is_muted, other.max_bytes) = (true, cx.reply.max_bytes);
     mem::swap(cx.reply, &mut other);
     let result = work(cx);
     mem::swap(cx.reply, &mut other);
@@ -252,6 +252,7 @@ fn admit(cx: &mut Context<'_>, command: &Command, args: Args<'_>) -> Result<(), 
             || ["select", "ping"].contains(&&*command.name);
         return if is_effect || command.name.starts_with("script|") { Ok(()) } else { Err(CommandError::NoEffect) };
     }
+    cx.check_debug(command)?;
     if cx.session.must_authenticate(cx.config) && !command.is(Flags::NO_AUTH) {
         return Err(CommandError::NoAuth);
     }
@@ -294,7 +295,7 @@ fn takes_memory(cx: &Context<'_>, command: &Command) -> bool {
 #[cold]
 fn unresolved(cx: &mut Context<'_>, words: &[&[u8]]) -> Result<(), Next> {
     let name = words[0];
-    if name.eq_ignore_ascii_case(b"POST") || name.eq_ignore_ascii_case(b"Host:") {
+    if name.eq_ignore_ascii_case(b"POST") || name.get(..5).is_some_and(|it| it.eq_ignore_ascii_case(b"Host:")) {
         // A web page can make a browser send HTTP here, with commands in the body.
         tracing::warn!(
             "Closing client {} at {}, which speaks HTTP",

@@ -71,6 +71,10 @@ impl Session {
     /// Gives the size of the output, as the limits count it.
     #[inline]
     pub(super) fn check_output(&mut self, config: &Settings, now_ms: i64) -> usize {
+        if self.reply.has_overflowed {
+            let limit = self.state.client.max_output(config).map_or(Limit::Output, |(_, limit)| limit);
+            self.state.client.close_for(&self.engine, limit);
+        }
         let (usage, viewed_bytes) = (&mut self.usage, self.reply.viewed_bytes());
         usage.viewing_ms = (viewed_bytes > 0).then(|| usage.viewing_ms.unwrap_or(now_ms));
         let is_lagging = usage.viewing_ms.is_some_and(|since_ms| now_ms - since_ms > VIEW_GRACE_MS);

@@ -70,7 +70,7 @@ impl Disk for LocalDisk {
     fn open(&self, path: &Path, access: Access) -> io::Result<Arc<dyn File>> {
         let (writes, creates) = (access != Access::Read, access == Access::Create);
         let mut options = fs::File::options();
-        Ok(Arc::new(options.read(true).write(writes).create(creates).truncate(creates).mode(0o640).open(path)?))
+        Ok(Arc::new(options.read(true).write(writes).create(creates).truncate(creates).mode(0o600).open(path)?))
     }
 
     fn rename(&self, from: &Path, to: &Path) -> io::Result<()> {
@@ -82,7 +82,7 @@ impl Disk for LocalDisk {
     }
 
     fn create_folder(&self, path: &Path) -> io::Result<()> {
-        DirBuilder::new().recursive(true).mode(0o750).create(path)
+        DirBuilder::new().recursive(true).mode(0o700).create(path)
     }
 
     fn sync_folder(&self, path: &Path) -> io::Result<()> {

@@ -65,14 +65,16 @@ impl Form {
                 self.list(reader, key, limits)
             }
             Self::Set => set(key, each(reader, Reader::string)?, limits),
-            Self::Intset | Self::SetListpack => set(key, self.unpack()(&reader.string()?)?.into_iter().map(Ok), limits),
+            Self::Intset | Self::SetListpack => {
+                set(key, self.unpack(&reader.string()?, limits)?.into_iter().map(Ok), limits)
+            }
             Self::TextSortedSet => sorted_set(key, each(reader, |it| Ok((it.string()?, text_score(it)?)))?, limits),
             Self::SortedSet => {
                 sorted_set(key, each(reader, |it| Ok((it.string()?, f64::from_le_bytes(it.array()?))))?, limits)
             }
             Self::SortedSetZiplist | Self::SortedSetListpack => {
                 let blob = reader.string()?;
-                let members = grouped(self.unpack()(&blob)?)?.map(|[member, text]| Ok((member, score(&text)?)));
+                let members = grouped(self.unpack(&blob, limits)?)?.map(|[member, text]| Ok((member, score(&text)?)));
                 sorted_set(key, members, limits)
             }
             Self::Hash | Self::DraftExpiringHash | Self::ExpiringHash | Self::ValkeyExpiringHash => {
@@ -80,11 +82,11 @@ impl Form {
             }
             Self::HashZipmap | Self::HashZiplist | Self::HashListpack => {
                 let blob = reader.string()?;
-                hash(key, grouped(self.unpack()(&blob)?)?.map(|[name, value]| Ok((name, value, None))), limits)
+                hash(key, grouped(self.unpack(&blob, limits)?)?.map(|[name, value]| Ok((name, value, None))), limits)
             }
             Self::DraftExpiringHashListpack | Self::ExpiringHashListpack => {
                 let blob = reader.string()?;
-                let fields = grouped(listpack(&blob)?)?.map(|[name, value, deadline]| {
+                let fields = grouped(self.unpack(&blob, limits)?)?.map(|[name, value, deadline]| {
                     let deadline_ms =
                         parse_i64(&deadline).ok_or(Fault::Malformed("a field's deadline is no number"))?;
                     Ok((name, value, Some(deadline_ms as u64).filter(|&ms| ms != 0)))
@@ -99,13 +101,14 @@ impl Form {
         }
     }
 
-    fn unpack(self) -> Unpack {
-        match self {
+    fn unpack<'a>(self, bytes: &'a [u8], limits: &Limits) -> Result<Vec<Word<'a>>, Fault> {
+        let unpack: Unpack = match self {
             Self::HashZipmap => zipmap,
             Self::Intset => intset,
             Self::ListZiplist | Self::ListOfZiplists | Self::SortedSetZiplist | Self::HashZiplist => ziplist,
             _ => listpack,
-        }
+        };
+        unpack(bytes, limits.max_words())
     }
 
     #[inline]
@@ -137,7 +140,9 @@ impl Form {
             let node = reader.string()?;
             match kind {
                 PLAIN_NODE => list.push(End::Right, [&*node], limits.list),
-                PACKED_NODE => list.push(End::Right, self.unpack()(&node)?.iter().map(|word| &**word), limits.list),
+                PACKED_NODE => {
+                    list.push(End::Right, self.unpack(&node, limits)?.iter().map(|word| &**word), limits.list)
+                }
                 _ => return Err(Fault::Malformed("a list has a node of an unknown kind")),
             }
         }

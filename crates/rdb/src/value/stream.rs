@@ -19,7 +19,7 @@ use ochre_values::number::parse_i64;
 use ochre_values::stream::{Counters, Delivery, Group, Log, Retention, Stream, StreamEntry, StreamId};
 
 use super::{Form, Limits};
-use crate::fault::{Fault, ensure};
+use crate::fault::{Fault, ensure, ensure_room};
 use crate::packed::{Listpack, listpack};
 use crate::wire::{Reader, Stored, Word, Writer};
 
@@ -86,6 +86,7 @@ impl<'a> Parts<'a> {
         for [base, node] in self.nodes {
             let base = <[u8; 16]>::try_from(&*base.word()?).map_err(|_| Fault::Malformed(DAMAGED))?;
             read_node(u128::from_be_bytes(base).into(), &node.word()?, stream.log_mut(), limits)?;
+            ensure_room(stream.heap_bytes(), limits.max_bytes)?;
         }
         ensure(stream.log().len() as u64 == self.len, "a stream's length is wrong")?;
         ensure(stream.log_mut().set_counters(self.counters), "a stream has an entry past its last ID")?;
@@ -180,8 +181,8 @@ fn read_raw_id(reader: &mut Reader<'_>) -> Result<StreamId, Fault> {
 }
 
 fn read_node(base: StreamId, bytes: &[u8], log: &mut Log, limits: &Limits) -> Result<(), Fault> {
-    let words = listpack(bytes)?;
-    append_entries(base, &words, bytes.len().saturating_mul(MAX_EXPANSION), log, limits)
+    let words = listpack(bytes, limits.max_words())?;
+    append_entries(base, &words, bytes.len().saturating_mul(MAX_EXPANSION).min(limits.max_bytes), log, limits)
         .ok_or(Fault::Malformed(DAMAGED))
 }
 

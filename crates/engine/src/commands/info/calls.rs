@@ -29,7 +29,8 @@ pub(super) fn commandstats(cx: &Context<'_>, report: &mut Report) {
 
 pub(super) fn errorstats(cx: &Context<'_>, report: &mut Report) {
     for (code, count) in cx.engine.error_totals() {
-        let code = String::from_utf8_lossy(&code).replace(['#', ':', '\r', '\n'], "_");
+        // Some clients also end a line at a form feed, or at one of Unicode's separators.
+        let code = String::from_utf8_lossy(&code).replace(|it: char| !it.is_ascii_graphic() || "#:".contains(it), "_");
         report.add(format_args!("errorstat_{code}"), format_args!("count={count}"));
     }
 }

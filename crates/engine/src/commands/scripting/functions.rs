@@ -139,8 +139,9 @@ fn restore(cx: &mut Context<'_>, args: Args<'_>) -> Outcome {
         Some(b"FLUSH") => (true, OnClash::Refuse),
         Some(_) => return Err(CommandError::RestorePolicy.into()),
     };
-    let sources = payload::restore_functions(args[2]).map_err(|fault| match fault {
+    let sources = payload::restore_functions(args[2], cx.config.script_memory_limit).map_err(|fault| match fault {
         Fault::Checksum => CommandError::FunctionPayload,
+        Fault::TooLarge => CommandError::LibrariesTooLarge,
         other => CommandError::quoting(&[format!("ERR {other}").as_bytes()]),
     })?;
     change(cx, |cx, libraries| {
