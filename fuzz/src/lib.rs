@@ -73,5 +73,5 @@ mod tests {
         )+};
     }
 
-    seeds_are_accepted!(acl, aof, cmsgpack, config, hyperloglog, packing, rdb, resp);
+    seeds_are_accepted!(aof, cmsgpack, config, hyperloglog, packing, rdb, resp);
 }

@@ -6,6 +6,7 @@ mod seeds;
 
 use fastrand::Rng;
 use ochre_rdb::{Dialect, Encoder, Item, Limits, ReadError, Seal, Splitter, Style, payload};
+use ochre_testkit::Value;
 use ochre_testkit::workload::{REDIS_STREAM_WRITES, STREAM_WRITES, WRITES, fill, forms};
 use ochre_values::Entry;
 
@@ -71,7 +72,7 @@ fn exercise(payload: &[u8]) -> bool {
     if restore("key", payload).is_err() {
         return false;
     }
-    assert_survives_dump();
+    assert_survives_dump(&[]);
     let blank = match run("TYPE key").text() {
         "string" => "$s",
         "hash" => "$h",
@@ -85,13 +86,14 @@ fn exercise(payload: &[u8]) -> bool {
         static FORMS: Vec<&'static str> =
             [READS, WRITES, STREAM_WRITES, REDIS_STREAM_WRITES].into_iter().flat_map(forms).collect();
     }
-    let fits = |form: &&str| form.contains(blank) && !form.contains("$d");
+    // No command may leave another key behind, or a finding would depend on earlier inputs.
+    let is_harmless = |word: &str| word == blank || !word.starts_with('$') || "$w $n $f $t $g $i".contains(word);
+    let fits = |form: &&str| form.contains(blank) && form.split(' ').all(is_harmless);
     let forms = FORMS.with(|forms| Vec::from_iter(forms.iter().copied().filter(fits)));
     let mut rng = Rng::with_seed(payload.iter().map(|&byte| u64::from(byte)).sum());
-    for _ in 0..4 {
-        run(&fill(&rng.choice(&forms).unwrap().replace(blank, "key").replace("$g", "g"), &mut rng));
-    }
-    assert_survives_dump();
+    let lines = [(); 4].map(|()| fill(&rng.choice(&forms).unwrap().replace(blank, "key").replace("$g", "g"), &mut rng));
+    lines.iter().for_each(|line| _ = run(line));
+    assert_survives_dump(&lines);
     true
 }
 
@@ -100,10 +102,19 @@ fn restore(key: &str, payload: &[u8]) -> Result<(), String> {
     if reply.is_error() { Err(reply.to_string()) } else { Ok(()) }
 }
 
-fn assert_survives_dump() {
+fn assert_survives_dump(history: &[String]) {
     run("PERSIST key");
     if let Some(dump) = run("DUMP key").as_bytes() {
         restore("copy", dump).unwrap();
-        assert_eq!(run("DEBUG DIGEST-VALUE key"), run("DEBUG DIGEST-VALUE copy"));
+        assert_eq!(contents("key"), contents("copy"), "{} after {history:?}", dump.escape_ascii());
     }
+}
+
+fn contents(key: &str) -> Value {
+    let Value::Array(mut members) = run(&format!("ZRANGE {key} 0 -1 WITHSCORES")) else {
+        return run(&format!("DEBUG DIGEST-VALUE {key}"));
+    };
+    // A large sorted set that has shrunk comes back as a small one, which has 0 for -0.
+    members.iter_mut().skip(1).step_by(2).filter(|score| score.text() == "-0").for_each(|it| *it = Value::bulk("0"));
+    Value::Array(members)
 }

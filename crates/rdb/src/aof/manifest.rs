@@ -75,7 +75,7 @@ impl Manifest {
             let [_, value] = pairs.iter().find(|[name, _]| name.eq_ignore_ascii_case(key.as_bytes()))?;
             str::from_utf8(value).ok()
         };
-        let name = value("file").filter(|name| !name.is_empty() && !name.contains(['/', '\\']));
+        let name = value("file").filter(|name| !["", ".", ".."].contains(name) && !name.contains(['/', '\\']));
         let name = name.ok_or("the name of a file in this folder is missing")?.to_owned();
         let sequence = value("seq").and_then(|digits| digits.parse::<u32>().ok()).ok_or("the number is missing")?;
         if self.parts().chain(&self.history).any(|part| part.name == name) {
@@ -117,6 +117,8 @@ mod tests {
     fn each_mistake_has_its_line() {
         for second in [
             "file ../x seq 2 type i",
+            "file . seq 2 type i",
+            "file .. seq 2 type h",
             "file a seq 2 type i",
             "file b seq 1 type i",
             "file b seq x type i",
