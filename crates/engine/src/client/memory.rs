@@ -73,6 +73,7 @@ impl Client {
         of_session + self.mail_bytes()
     }
 
+    #[inline]
     pub(crate) fn output_limit(&self, config: &Config) -> OutputLimit {
         let limits = &config.client_output_buffer_limit;
         if self.is_subscribed() { limits.pubsub } else { limits.normal }

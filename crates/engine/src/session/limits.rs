@@ -69,8 +69,19 @@ impl Session {
     }
 
     /// Gives the size of the output, as the limits count it.
-    #[inline]
+    #[inline(always)]
     pub(super) fn check_output(&mut self, config: &Settings, now_ms: i64) -> usize {
+        let OutputLimit { hard_bytes, soft_bytes, .. } = self.state.client.output_limit(config);
+        let is_plain = hard_bytes | soft_bytes == 0 && self.state.is_authenticated && !self.reply.has_overflowed;
+        if is_plain && self.reply.viewed_bytes() == 0 {
+            (self.usage.over_soft_limit_ms, self.usage.viewing_ms) = (None, None);
+            return self.reply.held_bytes();
+        }
+        self.check_limited_output(config, now_ms)
+    }
+
+    #[inline(never)]
+    fn check_limited_output(&mut self, config: &Settings, now_ms: i64) -> usize {
         if self.reply.has_overflowed {
             let limit = self.state.client.max_output(config).map_or(Limit::Output, |(_, limit)| limit);
             self.state.client.close_for(&self.engine, limit);

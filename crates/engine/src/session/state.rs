@@ -196,7 +196,7 @@ impl State {
     }
 
     /// Gives the memory that the session holds.
-    #[inline]
+    #[inline(always)]
     pub(super) fn publish(&self, reply: &Reply, input_bytes: usize, active_ms: Option<i64>) -> usize {
         let mut details = self.client.details();
         details.active_ms = active_ms.unwrap_or(details.active_ms);
