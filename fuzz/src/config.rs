@@ -17,6 +17,7 @@ pub fn seeds() -> Vec<Vec<u8>> {
         "\u{feff}# note\r\nport 7000\r\nsave 1 2\r\nSAVE '3 4'\r\nmaxmemory 1gb\r\nmaxmemory-clients 5%\r\n",
         "include more.conf\ninclude m*.conf\ndir data\nbind 127.0.0.1 -::1\nnotify-keyspace-events KEA",
         "requirepass \"a\\n\\x00'\"\nuser default on \">a\\n\\x00'\" ~* &* +@all\nvm-enabled no\n",
+        "rename-command flushall ''\nuser a on (+get ~b)\nrename-command keys c\n",
         "client-output-buffer-limit pubsub 1mb 2k 3\nunixsocketperm 700\nshutdown-on-sigint nosave now\n",
     ];
     defaults.chunks(4).map(|lines| lines.concat().into()).chain(files.map(Vec::from)).collect()

@@ -42,12 +42,16 @@ pub fn rewrite(config: &Config, path: &Path) -> io::Result<()> {
         }
     }
     document.lines.retain(|line| line.name != "user" || config.users.iter().any(|user| line.declares(user)));
-    let declared = read(&document)?.0.config.users;
-    let missing = config.users.iter().filter(|user| declared.iter().all(|other| other.words != user.words));
+    let declared = read(&document)?.0.config;
+    let missing = config.users.iter().filter(|user| !declared.users.contains(user));
     missing.for_each(|user| document.append("user", &user.words));
+    // A file that was lost must not come back with its commands open.
+    if declared.renames.is_empty() {
+        config.renames.iter().for_each(|rename| document.append("rename-command", &rename.words));
+    }
 
     let (reader, stale) = read(&document)?;
-    if let Some(user) = reader.config.users.iter().find(|user| config.users.iter().all(|it| it.words != user.words)) {
+    if let Some(user) = reader.config.users.iter().find(|user| !config.users.contains(user)) {
         return Err(io::Error::other(format!(
             "the user at {} has changed, and included files are never written",
             user.place

@@ -5,11 +5,18 @@ use std::fmt;
 use crate::kinds::Keyword;
 
 /// The arguments of a `user` or `rename-command` line, which only the engine can judge.
-#[derive(Clone, PartialEq, Eq)]
+#[derive(Clone)]
 pub struct Declaration {
     pub words: Vec<Vec<u8>>,
     /// Its file and line, for an error.
     pub place: String,
+}
+
+/// Where it was written makes no difference.
+impl PartialEq for Declaration {
+    fn eq(&self, other: &Self) -> bool {
+        self.words == other.words
+    }
 }
 
 /// One address of `bind`.
