@@ -16,7 +16,7 @@ const LEFT_OUT: &[(&str, &str)] = &[
     ("function|dump function|restore", "the payloads have different versions; scripts.rs carries them across"),
     ("debug", "for a server's own tests"),
     ("pfdebug pfselftest", "for a server's own tests; encoded.rs compares what PFDEBUG shows"),
-    ("delifeq", "Valkey's, and unknown to Redis"),
+    ("delifeq script|show", "Valkey's, and unknown to Redis"),
     (BLOOM, "this build of Redis has no Bloom module"),
     ("save bgsave bgrewriteaof lastsave waitaof", "writes files, or depends on them"),
     ("migrate replicaof slaveof failover", "connects to another server"),

@@ -313,7 +313,7 @@ command_errors! {
     LibraryEmpty => "ERR No functions registered",
     LibraryPatternMissing => "ERR library name argument was not given",
     RestorePolicy => "ERR Wrong restore policy given, value should be either FLUSH, APPEND or REPLACE.",
-    LibrariesTooLarge => "ERR not enough memory: past script-memory-limit",
+    PastScriptMemory => "ERR not enough memory: past script-memory-limit",
     FunctionPayload => "ERR DUMP payload version or checksum are wrong",
     FunctionFlushMode => "ERR FUNCTION FLUSH only supports SYNC|ASYNC option",
 

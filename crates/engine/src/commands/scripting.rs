@@ -52,6 +52,10 @@ commands! {
     "SCRIPT|EXISTS sha1..." => exists { since: "2.6.0", complexity: "O(1) for each SHA-1",
         flags: NOSCRIPT | ROAMS, acl: SCRIPTING, tips: "request_policy:all_shards response_policy:agg_logical_and" }
 
+    /// Gives the source of a cached script, such as one that the slow log or an error names by its SHA-1.
+    "SCRIPT|SHOW sha1" => show { since: "8.0.0", complexity: "O(N) for a script of N bytes",
+        flags: NOSCRIPT | STALE | ROAMS, acl: SCRIPTING }
+
     /// Forgets all scripts.
     "SCRIPT|FLUSH [ASYNC|SYNC]" => flush { since: "2.6.0", complexity: "O(1), and O(N) in the background",
         flags: NOSCRIPT | ROAMS, acl: SCRIPTING, tips: "request_policy:all_nodes response_policy:all_succeeded" }
@@ -93,6 +97,13 @@ fn exists(cx: &mut Context<'_>, args: Args<'_>) -> Outcome {
     cx.engine.scripts.cache.with(cx, |cx, cache| {
         cx.reply.array(args.len() - 2);
         args[2..].iter().for_each(|word| cx.reply.integer(sha_of(word).is_some_and(|sha| cache.contains(&sha))));
+        Ok(())
+    })
+}
+
+fn show(cx: &mut Context<'_>, args: Args<'_>) -> Outcome {
+    cx.engine.scripts.cache.with(cx, |cx, cache| {
+        cx.reply.bulk(sha_of(args[2]).and_then(|sha| cache.source(&sha)).ok_or(CommandError::NoScript)?);
         Ok(())
     })
 }

@@ -29,9 +29,12 @@ pub(crate) struct Cache {
     /// Those that SCRIPT LOAD has not named.
     evictable: Vec<Sha>,
     uses: u64,
+    /// The length of all sources.
+    source_bytes: usize,
 }
 
 struct Script {
+    source: Box<[u8]>,
     function: Function,
     flags: Option<ScriptFlags>,
     last_use: u64,
@@ -40,6 +43,10 @@ struct Script {
 impl Cache {
     pub(crate) fn contains(&self, sha: &Sha) -> bool {
         self.scripts.contains_key(sha)
+    }
+
+    pub(crate) fn source(&self, sha: &Sha) -> Option<&[u8]> {
+        Some(&self.scripts.get(sha)?.source)
     }
 
     pub(super) fn flags(&self, sha: &Sha) -> Option<ScriptFlags> {
@@ -56,6 +63,9 @@ impl Cache {
             }
             return Ok(sha);
         }
+        if self.source_bytes + source.len() > cx.config.script_memory_limit {
+            return Err(CommandError::PastScriptMemory);
+        }
         let (flags, code) = header::of_script(source)?;
         let vm = self.machine.get(cx, Dialect::Scripts);
         let function = vm
@@ -65,12 +75,15 @@ impl Cache {
             if self.evictable.len() == MAX_EVICTABLE {
                 let oldest = (0..MAX_EVICTABLE).min_by_key(|&index| self.scripts[&self.evictable[index]].last_use);
                 let evicted = self.scripts.remove(&self.evictable.swap_remove(oldest.unwrap_or_default()));
-                vm.release(evicted.expect("an evictable script is cached").function);
+                let evicted = evicted.expect("an evictable script is cached");
+                self.source_bytes -= evicted.source.len();
+                vm.release(evicted.function);
                 cx.db.lane.stats.count(Counter::EvictedScripts, 1);
             }
             self.evictable.push(sha);
         }
-        self.scripts.insert(sha, Script { function, flags, last_use: self.uses });
+        self.source_bytes += source.len();
+        self.scripts.insert(sha, Script { source: source.into(), function, flags, last_use: self.uses });
         Ok(sha)
     }
 

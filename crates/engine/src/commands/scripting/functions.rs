@@ -141,7 +141,7 @@ fn restore(cx: &mut Context<'_>, args: Args<'_>) -> Outcome {
     };
     let sources = payload::restore_functions(args[2], cx.config.script_memory_limit).map_err(|fault| match fault {
         Fault::Checksum => CommandError::FunctionPayload,
-        Fault::TooLarge => CommandError::LibrariesTooLarge,
+        Fault::TooLarge => CommandError::PastScriptMemory,
         other => CommandError::quoting(&[format!("ERR {other}").as_bytes()]),
     })?;
     change(cx, |cx, libraries| {

@@ -99,6 +99,20 @@ fn eval_keeps_the_500_most_recently_used_scripts_beside_the_loaded_ones() {
 }
 
 #[test]
+fn sources_are_shown_and_count_against_the_memory_limit() {
+    let mut terminal = Terminal::new();
+    terminal.act("> CONFIG SET script-memory-limit 1mb");
+    let load =
+        |terminal: &mut Terminal, n| terminal.act(&format!("> SCRIPT LOAD --{n}{}", "x".repeat(60_000))).concat();
+    let sha = load(&mut terminal, 0);
+    assert!(terminal.act(&format!("> SCRIPT SHOW {sha}"))[0].starts_with("\"--0xxx"));
+    assert_eq!((1..30).find(|&n| load(&mut terminal, n).contains("script-memory-limit")), Some(17));
+    terminal.act("> SCRIPT FLUSH");
+    assert!(terminal.act(&format!("> SCRIPT SHOW {sha}"))[0].starts_with("(error) NOSCRIPT"));
+    assert_eq!(load(&mut terminal, 0), sha);
+}
+
+#[test]
 fn without_memory_a_script_may_write_only_once_it_has_written_or_if_it_says_so() {
     let mut terminal = Terminal::new();
     terminal.act("> CONFIG SET maxmemory 1");
