@@ -2,7 +2,7 @@
 
 use std::future::poll_fn;
 use std::io::{self, ErrorKind, Write};
-use std::net::{self, SocketAddr};
+use std::net::SocketAddr;
 use std::os::fd::{AsFd, AsRawFd};
 use std::pin::Pin;
 use std::task::{Context, Poll, Waker};
@@ -147,7 +147,7 @@ impl Reception {
 }
 
 /// Probes an idle peer after `idle_seconds`, and gives it up after as long again.
-fn keep_alive(stream: &net::TcpStream, idle_seconds: u32) -> io::Result<()> {
+pub(crate) fn keep_alive(stream: &impl AsFd, idle_seconds: u32) -> io::Result<()> {
     /// Linux refuses more.
     const MAX_SECONDS: u32 = i16::MAX as u32;
     if idle_seconds == 0 {

@@ -4,6 +4,8 @@ mod accepting;
 mod connection;
 mod descriptors;
 mod error;
+#[allow(dead_code)]
+mod link;
 mod listeners;
 mod logging;
 mod persistence;

@@ -51,7 +51,6 @@ pub(crate) fn server_config(config: &Config) -> Result<Option<Arc<ServerConfig>>
 }
 
 /// For connections to other servers. As in Redis, their certificates must come from the CA, but may have any name.
-#[cfg_attr(not(test), expect(dead_code))]
 pub(crate) fn client_config(config: &Config) -> Result<Arc<ClientConfig>, Error> {
     let identity = Identity::of_client(config).load(config)?;
     let mut client = suites::builder(config, ClientConfig::builder_with_provider)?
