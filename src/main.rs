@@ -7,6 +7,7 @@ use std::process::ExitCode;
 
 const USAGE: &str = "\
 Usage: ochre [FILE] [--PARAMETER VALUE...]...
+       ochre sentinel FILE [--PARAMETER VALUE...]...
        ochre check-rdb FILE
        ochre check-aof [--fix] FILE|MANIFEST|FOLDER
 
@@ -16,6 +17,9 @@ parameters can be given as an option, which overrules the file.
   ochre
   ochre --port 7000 --bind 127.0.0.1 --workers 4
   ochre /etc/redis/redis.conf --loglevel verbose
+
+With `sentinel` first, or the option --sentinel, it is a sentinel: it watches the primaries
+in FILE, fails them over, and keeps what it learns there.
 
 The tools have their own --help. A configuration file with a tool's name is ./check-rdb.
 

@@ -1,4 +1,5 @@
-//! redis-server's command line: `[file] [-] [--name value...]... [-]`.
+//! redis-server's command line: `[sentinel] [file] [-] [--name value...]... [-]`, where `--sentinel` may stand for
+//! the first word.
 
 use std::ffi::OsString;
 use std::os::unix::ffi::OsStringExt;
@@ -6,6 +7,7 @@ use std::path::PathBuf;
 
 #[derive(Default)]
 pub(crate) struct Arguments {
+    pub(crate) is_sentinel: bool,
     pub(crate) file: Option<PathBuf>,
     pub(crate) reads_standard_input: bool,
     /// The words of each option, as if it were a line of the file.
@@ -16,13 +18,14 @@ impl Arguments {
     pub(crate) fn parse(arguments: impl IntoIterator<Item = OsString>) -> Result<Self, String> {
         let mut parsed = Self::default();
         let mut arguments = arguments.into_iter().map(OsString::into_vec).peekable();
+        parsed.is_sentinel = arguments.next_if(|first| first == b"sentinel").is_some();
         if let Some(file) = arguments.next_if(|first| !first.starts_with(b"-")) {
             parsed.file = Some(OsString::from_vec(file).into());
         }
         while let Some(argument) = arguments.next() {
             // The first value of an option may look like anything: `--requirepass --x` sets a password. Only `--save`
-            // is complete without a value.
-            let awaits_value = matches!(parsed.options.last().map(Vec::as_slice), Some([name]) if !is_save(name));
+            // and `--sentinel` are complete without a value.
+            let awaits_value = matches!(parsed.options.last().map(Vec::as_slice), Some([name]) if !is_save(name) && name != b"sentinel");
             if !awaits_value && argument == b"-" && (parsed.options.is_empty() || arguments.peek().is_none()) {
                 parsed.reads_standard_input = true;
             } else if !awaits_value && let Some(option) = argument.strip_prefix(b"--") {
@@ -36,6 +39,16 @@ impl Arguments {
                 option.push(argument);
             } else {
                 return Err("expected at most one configuration file, then options such as --port 7000".into());
+            }
+        }
+        let is_flag = |option: &mut Vec<Vec<u8>>| option[0] == b"sentinel" && option.len() <= 2;
+        for mut flag in parsed.options.extract_if(.., is_flag) {
+            parsed.is_sentinel = true;
+            // No `sentinel` line has one word, so in `--sentinel FILE` it is the file.
+            if let Some(file) = flag.drain(1..).next()
+                && parsed.file.replace(OsString::from_vec(file).into()).is_some()
+            {
+                return Err("'--sentinel' is followed by a second configuration file, or by half an option".into());
             }
         }
         for option in &mut parsed.options {

@@ -5,6 +5,7 @@ pub(crate) enum Directive {
     Include,
     User,
     Rename,
+    Sentinel,
     /// Dropped from Redis at some point, but still in old files.
     Retired,
     Refused(&'static str),
@@ -15,7 +16,7 @@ const DIRECTIVES: &[(Directive, &[&str])] = &[
     (Directive::User, &["user"]),
     (Directive::Rename, &["rename-command"]),
     (Directive::Refused("ochre cannot load Redis modules"), &["loadmodule"]),
-    (Directive::Refused("ochre has no Sentinel mode yet"), &["sentinel"]),
+    (Directive::Sentinel, &["sentinel"]),
     (
         Directive::Retired,
         &[

@@ -22,6 +22,6 @@ pub use changes::SetError;
 pub use kinds::bytes_with_unit;
 pub use load::{LoadError, Loaded, load};
 pub use parameter::is_sensitive;
-pub use rewrite::rewrite;
+pub use rewrite::{rewrite, rewrite_sentinel};
 pub use table::Config;
 pub use types::*;

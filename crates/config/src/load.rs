@@ -13,7 +13,7 @@ use crate::kinds::WRONG_COUNT;
 use crate::parameter::{self, Parameter};
 use crate::syntax::{self, system_message};
 use crate::table::Config;
-use crate::types::Declaration;
+use crate::types::{Declaration, SentinelLine};
 
 /// Includes without a cycle can still multiply, so both their depth and their number are bounded.
 const MAX_INCLUDE_DEPTH: usize = 64;
@@ -39,7 +39,7 @@ pub struct LoadError {
 /// Reads redis-server's command line, after the name of the program, and whatever files it names.
 pub fn load(args: impl IntoIterator<Item = OsString>) -> Result<Loaded, LoadError> {
     let arguments = Arguments::parse(args).map_err(|reason| Place::CommandLine.error(reason))?;
-    let mut reader = Reader::new(Config::default());
+    let mut reader = Reader::new(defaults(arguments.is_sentinel));
     let file = arguments.file.map(|file| reader.config.dir.join(file));
     if let Some(file) = &file {
         reader.read_file(file, &Place::CommandLine)?;
@@ -55,6 +55,16 @@ pub fn load(args: impl IntoIterator<Item = OsString>) -> Result<Loaded, LoadErro
     reader.refuse_false_promises()?;
     let notices = parameter::notices(reader.given.iter().map(|given| given.spelling));
     Ok(Loaded { config: reader.config, file, notices })
+}
+
+/// A sentinel has Redis's own defaults for one, and needs no second worker.
+pub(crate) fn defaults(is_sentinel: bool) -> Config {
+    let config = Config::default();
+    if is_sentinel {
+        Config { port: 26379, protected_mode: false, workers: 1, sentinel: Some(Vec::new()), ..config }
+    } else {
+        config
+    }
 }
 
 #[derive(Clone, Debug)]
@@ -153,6 +163,12 @@ impl Reader {
                 return Err(place.error(invalid(name, arguments, WRONG_COUNT)));
             }
             (Directive::User, _) => self.config.users.push(declaration()),
+            (Directive::Sentinel, _) => {
+                let lines = self.config.sentinel.as_mut();
+                let lines = lines.ok_or_else(|| place.error("a 'sentinel' line needs the option --sentinel"))?;
+                let is_rewritten = self.open_files.len() == 1;
+                lines.push(SentinelLine { words: arguments.to_vec(), place: place.to_string(), is_rewritten });
+            }
             (Directive::Retired, _) => self.note(name, name, place),
             (Directive::Refused(reason), _) => return Err(place.error(format!("'{name}' is refused: {reason}"))),
         }

@@ -134,6 +134,8 @@ macro_rules! parameters {
             /// Not parameters either: the `user` lines, and the `rename-command` lines with their two words.
             pub users: Vec<Declaration>,
             pub renames: Vec<Declaration>,
+            /// The `sentinel` lines, if the process is a sentinel.
+            pub sentinel: Option<Vec<SentinelLine>>,
         }
 
         impl Default for Config {
@@ -143,6 +145,7 @@ macro_rules! parameters {
                     start_directory: default_of(&DIRECTORY, "."),
                     users: Vec::new(),
                     renames: Vec::new(),
+                    sentinel: None,
                 }
             }
         }

@@ -100,8 +100,7 @@ parameters! {
 
     // TLS
     tls_port: u16 = "0", PORT, [], Works;
-    tls_replication: bool = "no", SWITCH, [],
-        Refused(|c| c.tls_replication, "ochre has no replication yet, and so no such link to encrypt");
+    tls_replication: bool = "no", SWITCH, [], Works;
     tls_cluster: bool = "no", SWITCH, [],
         Refused(|c| c.tls_cluster, "ochre has no cluster mode yet, and so no bus to encrypt");
     tls_cert_file: Option<PathBuf> = "", TEXT, [], Works;

@@ -12,6 +12,16 @@ pub struct Declaration {
     pub place: String,
 }
 
+/// The arguments of a `sentinel` line, which only the sentinel can judge.
+#[derive(Clone, PartialEq)]
+pub struct SentinelLine {
+    pub words: Vec<Vec<u8>>,
+    /// Its file and line, for an error.
+    pub place: String,
+    /// Whether it is in the file that the sentinel rewrites, not in an included one or on the command line.
+    pub is_rewritten: bool,
+}
+
 /// Where it was written makes no difference.
 impl PartialEq for Declaration {
     fn eq(&self, other: &Self) -> bool {

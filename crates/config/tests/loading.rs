@@ -143,10 +143,18 @@ mod reading {
     }
 
     #[test]
+    fn a_sentinel_has_its_own_defaults_and_knows_where_its_lines_are_from() {
+        let files = Files::new("sentinel a\ninclude $/more.conf").with("more.conf", "sentinel b");
+        let config = files.load(&["--sentinel", "--sentinel", "c", "d"]).unwrap().config;
+        assert_eq!((config.port, config.protected_mode), (26379, false));
+        let lines = config.sentinel.unwrap().into_iter().map(|line| (line.words.concat(), line.is_rewritten));
+        assert_eq!(Vec::from_iter(lines), [("a".into(), true), ("b".into(), false), ("cd".into(), false)]);
+    }
+
+    #[test]
     fn promises_of_safety_are_refused() {
         for line in [
             "tls-cluster yes",
-            "tls-replication yes",
             "slaveof localhost 6379",
             "cluster-enabled yes",
             "min-slaves-to-write 1",

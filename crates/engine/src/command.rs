@@ -10,7 +10,7 @@ use bitflags::bitflags;
 use self::key_spec::{Begin, KeyFlags, KeySpec};
 pub(crate) use self::names::Names;
 use self::syntax::Argument;
-pub(crate) use self::table::TABLE;
+pub(crate) use self::table::{TABLE, Table};
 use crate::acl::Access;
 use crate::args::Args;
 use crate::context::Context;

@@ -28,6 +28,7 @@ mod persistence;
 mod pubsub;
 mod scan;
 mod scripting;
+pub(crate) mod sentinel;
 mod server;
 mod sets;
 mod sort;

@@ -35,6 +35,7 @@ use crate::tracking::Trackers;
 pub struct Engine {
     pub(crate) locks: Locks<Shard>,
     pub(crate) host: Arc<dyn Host>,
+    pub(crate) sentinel: OnceLock<Arc<dyn crate::Sentinel>>,
     pub(crate) hot: Hot,
     pub(crate) config: Mutex<Arc<Config>>,
     pub(crate) users: Mutex<Arc<Users>>,
@@ -166,6 +167,7 @@ impl Engine {
         let blocking_host = Arc::clone(&host);
         let engine = Arc::new(Self {
             locks: Locks::new(shards, move || blocking_host.hand_off()),
+            sentinel: OnceLock::new(),
             hot: Hot::default(),
             users: Mutex::new(Arc::new(Users::of(&config))),
             acl_log: Mutex::default(),

@@ -12,7 +12,7 @@ use ochre_values::{HashLimits, ListLimits, SetLimits, SortedSetLimits};
 use parking_lot::Mutex;
 
 use crate::acl::Users;
-use crate::command::{Names, TABLE};
+use crate::command::{Names, Table};
 use crate::db::Db;
 use crate::engine::Engine;
 use crate::hot_keys::{ProfileShare, Sampler};
@@ -164,7 +164,7 @@ impl Settings {
             version,
             needs_login: !users.default_user().is_open(),
             users,
-            names: engine.names.get().map_or(&TABLE.names, |[for_clients, _]| for_clients),
+            names: engine.names.get().map_or(&Table::of(&config).names, |[for_clients, _]| for_clients),
             slow_ticks: thresholds.into_iter().flatten().min().map_or(u64::MAX, |least| engine.stopwatch.ticks(least)),
             resolution: Resolution::new(config.latency_tracking),
             hash_limits: HashLimits {

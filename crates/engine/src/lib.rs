@@ -31,6 +31,7 @@ mod pubsub;
 mod reclaim;
 mod reply;
 mod script;
+mod sentinel;
 mod session;
 mod shard;
 mod snapshot;
@@ -53,6 +54,7 @@ pub use lane::Lane;
 pub use loading::{Arrival, Inserter, Loading, ReplayFailure, Replayer};
 pub use memory::{Defragmenter, Meter, Overhead};
 pub use pause::WriteStop;
+pub use sentinel::Sentinel;
 pub use session::{Next, Progress, Refusal, Session};
 pub use snapshot::{DbSize, Snapshot};
 pub use storage::{

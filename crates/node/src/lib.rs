@@ -10,6 +10,7 @@ mod listeners;
 mod logging;
 mod persistence;
 mod process;
+mod sentinel;
 mod sys;
 mod tls;
 mod workers;
@@ -42,6 +43,7 @@ pub fn serve(Loaded { mut config, file, mut notices }: Loaded) -> Result<(), Err
     logging::start(&config)?;
     notices.extend(descriptors::fit_maxclients(&mut config)?);
     let policy = load_policy(&config)?;
+    let sentinel = sentinel::Plan::new(&config, file.as_deref())?;
     // Binding comes first, so that a taken port is reported to the terminal, in one line, also by a daemon.
     let sockets = Sockets::bind(&config)?;
     if config.daemonize {
@@ -57,6 +59,11 @@ pub fn serve(Loaded { mut config, file, mut notices }: Loaded) -> Result<(), Err
     let process = Arc::new(Process::new(file));
     let engine = Engine::new(config, process.clone());
     engine.adopt(policy);
+    if let Some(plan) = sentinel {
+        let outcome = control.block_on(sentinel::serve(plan, &engine, &process, sockets));
+        control.shutdown_background();
+        return outcome;
+    }
     let persistence = process.persist(&engine);
     let workers = Workers::start(&engine).doing(|| "start the workers".into())?;
     start_chores(&engine)?;

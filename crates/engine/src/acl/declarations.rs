@@ -23,7 +23,7 @@ impl Policy {
         }
         let lines = if config.aclfile.is_some() { file_lines } else { &config.users };
         let users = Users::declared(config, lines, None).map_err(|errors| errors.join(" "))?;
-        Ok(Self { users, names: Names::renamed(&config.renames)? })
+        Ok(Self { users, names: Names::renamed(config)? })
     }
 }
 

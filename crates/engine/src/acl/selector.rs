@@ -63,7 +63,7 @@ impl Selector {
     /// No commands and no keys.
     pub(super) fn new(channels: ChannelDefault) -> Self {
         Self {
-            allowed: TABLE.all().map(|_| false).collect(),
+            allowed: TABLE.of_all_modes().map(|_| false).collect(),
             first_arguments: Vec::new(),
             starts_from_all: false,
             command_rules: Vec::new(),
@@ -191,7 +191,7 @@ impl Selector {
         let (is_allowed, name) = (rule[0] == b'+', &rule[1..]);
         let own_name = name.split(|&byte| byte == b'|').next().unwrap_or_default();
         if let Some(category) = name.strip_prefix(b"@").and_then(Categories::named) {
-            let members = TABLE.all().filter(|command| command.categories.contains(category));
+            let members = TABLE.of_all_modes().filter(|command| command.categories.contains(category));
             members.for_each(|command| self.set(command, is_allowed));
         } else if let Some(command) = TABLE.find_by_full_name(name) {
             self.set(command, is_allowed);

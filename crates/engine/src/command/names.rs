@@ -1,9 +1,9 @@
 //! Finds a command by the name that clients call it, which `rename-command` may have changed.
 
-use ochre_config::Declaration;
+use ochre_config::{Config, Declaration};
 
 use super::table::subcommand;
-use super::{Command, TABLE};
+use super::{Command, Table};
 use crate::error::CommandError;
 
 pub(crate) struct Names {
@@ -35,8 +35,9 @@ impl Names {
 
     /// The names for clients, and those for replaying a log, unless there are no renames. ochre logs a command under its
     /// own name, and Redis as it was called, so a log may have either.
-    pub(crate) fn renamed(renames: &[Declaration]) -> Result<Option<[Self; 2]>, String> {
-        let (own, mut names) = (spelled(TABLE.commands()), spelled(TABLE.commands()));
+    pub(crate) fn renamed(config: &Config) -> Result<Option<[Self; 2]>, String> {
+        let (table, renames) = (Table::of(config), &config.renames);
+        let (own, mut names) = (spelled(table.commands()), spelled(table.commands()));
         for Declaration { words, place } in renames {
             let [old, new] = [0, 1].map(|index| words[index].to_ascii_lowercase());
             let Some(index) = names.iter().position(|(name, _)| **name == old) else {
@@ -51,7 +52,7 @@ impl Names {
             }
             names.extend((!new.is_empty()).then(|| (new.into(), command)));
         }
-        let either = own.into_iter().chain(names.iter().filter(|(name, _)| TABLE.names.find(name).is_none()).cloned());
+        let either = own.into_iter().chain(names.iter().filter(|(name, _)| table.names.find(name).is_none()).cloned());
         Ok((!renames.is_empty()).then(|| [names.clone(), either.collect()].map(|names| Self::new(names, true))))
     }
 

@@ -2,19 +2,35 @@
 
 use std::sync::LazyLock;
 
+use ochre_config::Config;
+
 use super::{Command, Names};
 
-pub(crate) static TABLE: LazyLock<Table> = LazyLock::new(Table::build);
+pub(crate) static TABLE: LazyLock<Table> = LazyLock::new(|| Table::build(Some));
+
+/// Those of a sentinel. Each has the index that it has in [`TABLE`], so ACL rules and statistics apply alike.
+static SENTINEL_TABLE: LazyLock<Table> = LazyLock::new(|| {
+    let Table { all_modes, .. } = Table::build(crate::commands::sentinel::adapt);
+    Table { commands: all_modes, all_modes, names: Names::own(all_modes) }
+});
 
 pub(crate) struct Table {
     commands: &'static [Command],
+    /// Those, and then SENTINEL.
+    all_modes: &'static [Command],
     pub(crate) names: Names,
 }
 
 impl Table {
-    /// Takes `get` or `client|list`.
+    pub(crate) fn of(config: &Config) -> &'static Self {
+        if config.sentinel.is_some() { &SENTINEL_TABLE } else { &TABLE }
+    }
+
+    /// Takes `get` or `client|list`, of any mode.
     pub(crate) fn find_by_full_name(&self, name: &[u8]) -> Option<&'static Command> {
-        self.names.find_by_full_name(name)
+        let only_for_sentinels = || self.all_modes.last().into_iter().flat_map(Command::with_subcommands);
+        let is_named = |command: &&Command| name.eq_ignore_ascii_case(command.name.as_bytes());
+        self.names.find_by_full_name(name).or_else(|| only_for_sentinels().find(is_named))
     }
 
     /// The commands, without subcommands.
@@ -27,10 +43,15 @@ impl Table {
         self.commands.iter().flat_map(Command::with_subcommands)
     }
 
-    fn build() -> Self {
+    /// One for each index.
+    pub(crate) fn of_all_modes(&self) -> impl Iterator<Item = &'static Command> {
+        self.all_modes.iter().flat_map(Command::with_subcommands)
+    }
+
+    fn build(adapt: fn(Command) -> Option<Command>) -> Self {
         let mut commands = Vec::<Command>::new();
-        for (index, command) in crate::commands::all().enumerate() {
-            let command = Command { index, ..command.complete() };
+        for (index, command) in crate::commands::all().chain(crate::commands::sentinel::all()).enumerate() {
+            let Some(command) = adapt(Command { index, ..command.complete() }) else { continue };
             match command.name.split_once('|') {
                 None => commands.push(command),
                 Some((container, _)) => {
@@ -39,8 +60,9 @@ impl Table {
                 }
             }
         }
-        let commands = commands.leak();
-        Self { commands, names: Names::own(commands) }
+        let all_modes = &*commands.leak();
+        let commands = &all_modes[..all_modes.len() - 1];
+        Self { commands, all_modes, names: Names::own(commands) }
     }
 }
 

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use super::containers::{container, help};
 use crate::acl::{DEFAULT_USER, RuleError, Selector, User, Users};
 use crate::args::{Args, integer};
-use crate::command::{Categories, TABLE, commands};
+use crate::command::{Categories, Table, commands};
 use crate::context::Context;
 use crate::error::{CommandError, Outcome};
 use crate::reply::Reply;
@@ -159,7 +159,7 @@ fn cat(cx: &mut Context<'_>, args: Args<'_>) -> Outcome {
     };
     let unknown = || CommandError::quoting(&[b"ERR Unknown category '", &name[..name.len().min(128)], b"'"]);
     let category = Categories::named(name).ok_or_else(unknown)?;
-    let members = TABLE.all().filter(|command| command.categories.contains(category));
+    let members = Table::of(cx.config).all().filter(|command| command.categories.contains(category));
     cx.reply.bulks(Vec::from_iter(members.map(|command| &command.name)));
     Ok(())
 }

@@ -99,9 +99,7 @@ fn rewrite(cx: &mut Context<'_>, _: Args<'_>) -> Outcome {
     cx.engine.host.hand_off();
     // Whoever writes last has read last.
     let _alone = cx.engine.rewriting.lock();
-    let mut config = ochre_config::Config::clone(&cx.engine.config());
-    config.users = cx.engine.users().declarations(&config);
-    let rewritten = cx.engine.host.rewrite_config(&config);
+    let rewritten = cx.engine.host.rewrite_config(&cx.engine.config_to_write());
     rewritten
         .map_err(|error| CommandError::quoting(&[b"ERR Rewriting config file: ", error.to_string().as_bytes()]))?;
     cx.reply.ok();

@@ -106,11 +106,16 @@ fn hello(cx: &mut Context<'_>, args: Args<'_>) -> Outcome {
         cx.session.client.details().name = name;
     }
     cx.session.client.set_protocol(cx.reply, protocol);
-    cx.reply.map(7);
+    cx.reply.map(if cx.config.sentinel.is_some() { 6 } else { 7 });
     ["server", "redis", "version", REDIS_VERSION, "proto"].into_iter().for_each(|word| cx.reply.bulk(word));
     cx.reply.integer(protocol as i64);
     cx.reply.bulk("id");
     cx.reply.integer(cx.session.client.id.0);
+    if cx.config.sentinel.is_some() {
+        cx.reply.field("mode").bulk("sentinel");
+        cx.reply.field("modules").array(0);
+        return Ok(());
+    }
     ["mode", "standalone", "role", "master", "modules"].into_iter().for_each(|word| cx.reply.bulk(word));
     cx.reply.array(0);
     Ok(())

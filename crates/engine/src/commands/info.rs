@@ -10,6 +10,7 @@ use std::path::Path;
 use std::sync::atomic::Ordering;
 use std::{env, process};
 
+use super::sentinel;
 use crate::REDIS_VERSION;
 use crate::args::Args;
 use crate::command::commands;
@@ -44,6 +45,7 @@ const SECTIONS: &[(&str, Section)] = &[
     ("Latencystats", calls::latencystats),
     ("Cluster", |_, report| report.add("cluster_enabled", 0)),
     ("Keyspace", keyspace),
+    ("Sentinel", sentinel::report),
 ];
 
 /// The sections that come only when asked for by name, or with `all`.
@@ -72,12 +74,16 @@ fn info(cx: &mut Context<'_>, args: Args<'_>) -> Outcome {
     let wants = |title: &str| wants_all || asks_for(title) || wants_default && !LONG_SECTIONS.contains(&title);
     cx.session.publish_now(cx.db.id, cx.reply, cx.db.now_ms());
     let mut report = Report(String::new());
-    for (title, fill) in SECTIONS.iter().filter(|(title, _)| wants(title)) {
+    for (title, fill) in SECTIONS.iter().filter(|(title, _)| wants(title) && sentinel::shows(cx, title)) {
         let gap = if report.0.is_empty() { "" } else { "\r\n" };
         _ = write!(report.0, "{gap}# {title}\r\n");
         fill(cx, &mut report);
     }
-    cx.reply.verbatim(report.0);
+    if cx.config.sentinel.is_some() {
+        cx.reply.bulk(report.0)
+    } else {
+        cx.reply.verbatim(report.0)
+    }
     Ok(())
 }
 
@@ -90,7 +96,7 @@ fn server(cx: &Context<'_>, report: &mut Report) {
     report.add("redis_git_dirty", 0);
     report.add("server_name", "ochre");
     report.add("ochre_version", env!("CARGO_PKG_VERSION"));
-    report.add("redis_mode", "standalone");
+    report.add("redis_mode", if cx.config.sentinel.is_some() { "sentinel" } else { "standalone" });
     report.add("os", format_args!("{} {}", env::consts::OS, env::consts::ARCH));
     report.add("arch_bits", usize::BITS);
     report.add("process_id", process::id());

@@ -45,7 +45,7 @@ const DROPPED_BITS: u32 = 19;
 
 impl Default for Calls {
     fn default() -> Self {
-        Self(TABLE.all().map(|_| OnceLock::new()).collect())
+        Self(TABLE.of_all_modes().map(|_| OnceLock::new()).collect())
     }
 }
 
