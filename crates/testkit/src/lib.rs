@@ -14,6 +14,7 @@
 
 mod certificates;
 mod client;
+mod deployment;
 mod peer;
 mod runtime;
 mod server;
@@ -25,6 +26,7 @@ use std::time::{Duration, Instant};
 
 pub use certificates::{Authority, Certificate};
 pub use client::{Client, Reply, encode};
+pub use deployment::Deployment;
 pub use peer::{Peer, is_ci, workspace_root};
 pub use runtime::{Runtime, examples_folder};
 pub use server::{Server, ServerBuilder, free_port};
