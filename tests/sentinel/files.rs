@@ -59,7 +59,7 @@ fn a_rewrite_changes_only_what_has_changed() {
     let port = free_port();
     let head = |quorum| {
         format!(
-            "\u{feff}# Ours\r\n\r\n  Sentinel  down-after-milliseconds 'm' 5000\r\n# Why\r\nsentinel monitor m {LOOPBACK} {port} {quorum}\r\n# End\r\n"
+            "\u{feff}# Ours\r\n\r\n  Sentinel  down-after-milliseconds 'm' 5000\r\n# Why\r\nsentinel monitor m {LOOPBACK} {port} {quorum}\r\nsentinel parallel-syncs m 1\r\n# End\r\n"
         )
     };
     let (server, mut client) = sentinel(&ochre(), &head(2));

@@ -27,14 +27,20 @@ pub fn rewrite(config: &Config, path: &Path) -> io::Result<()> {
 }
 
 /// Like [`rewrite`], and makes `lines` the arguments of the file's `sentinel` lines. Those are written even if the rest
-/// cannot be, as while someone is editing it, since a sentinel must store a vote before it gives it.
-pub fn rewrite_sentinel(config: &Config, lines: &[Vec<Vec<u8>>], path: &Path) -> io::Result<()> {
+/// cannot be, as while someone is editing it, since a sentinel must store a vote before it gives it. `optional` ones are
+/// written only in the place of a line about the same option.
+pub fn rewrite_sentinel(
+    config: &Config,
+    lines: &[Vec<Vec<u8>>],
+    optional: &[Vec<Vec<u8>>],
+    path: &Path,
+) -> io::Result<()> {
     let (path, old) = open(path)?;
     let mut document = old.clone();
     if restate(&mut document, config, &path).is_err() {
         document = old;
     }
-    document.state_sentinel(lines);
+    document.state_sentinel(&[lines, optional].concat(), lines.len());
     replace(&path, &document.text())
 }
 
@@ -152,7 +158,7 @@ impl Document {
     }
 
     /// A line that still holds stays as it is, and one whose value has changed keeps its place under its comments.
-    fn state_sentinel(&mut self, lines: &[Vec<Vec<u8>>]) {
+    fn state_sentinel(&mut self, lines: &[Vec<Vec<u8>>], required: usize) {
         // The option, and the group if it has one.
         let topic = |words: &[Vec<u8>]| (words.first().cloned(), words.get(1).filter(|_| words.len() > 2).cloned());
         let mut wanted = BTreeMap::<_, VecDeque<_>>::new();
@@ -168,7 +174,7 @@ impl Document {
             let new = wanted.get_mut(&topic(&old)).and_then(VecDeque::pop_front).map(|index| &lines[index]);
             self.lines.extend(new.map(|new| if *new == old { line } else { self.line("sentinel", new) }));
         }
-        let rest = BTreeSet::from_iter(wanted.into_values().flatten());
+        let rest = BTreeSet::from_iter(wanted.into_values().flatten().filter(|&index| index < required));
         if !rest.is_empty() {
             self.add_heading();
         }

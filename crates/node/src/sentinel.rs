@@ -227,7 +227,12 @@ impl ochre_engine::Sentinel for Driver {
 }
 
 fn store(engine: &Engine, file: &Path, state: &State, loglevel: LogLevel) -> io::Result<()> {
-    ochre_config::rewrite_sentinel(&Config { loglevel, ..engine.config_to_write() }, &state.lines(), file)
+    ochre_config::rewrite_sentinel(
+        &Config { loglevel, ..engine.config_to_write() },
+        &state.lines(),
+        &state.default_lines(),
+        file,
+    )
 }
 
 /// Prefers IPv4, as Redis does, and is the same each time for a name with several addresses.

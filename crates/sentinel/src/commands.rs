@@ -150,8 +150,9 @@ impl Sentinel {
         };
         let Some(address) = Address::parse(host, port) else { return Ok(Reply::Now(Group::opinion(false, None))) };
         let directory = &self.world.directory;
-        let mut groups = self.groups.values().filter(|it| directory.are_same(&it.primary.address, &address));
-        let Some(name) = groups.next().map(|group| Arc::clone(&group.name)) else {
+        let groups = self.groups.values().filter(|it| directory.are_same(&it.primary.address, &address));
+        // Of groups that share a primary, the one that voted last holds the vote, or there could be two in an epoch.
+        let Some(name) = groups.max_by_key(|group| group.vote.epoch).map(|group| Arc::clone(&group.name)) else {
             let waits = may_wait && !self.world.knows(&address.host) && self.can_await(&address.host);
             return Ok(if waits { Reply::OnceResolved(address.host) } else { Reply::Now(Group::opinion(false, None)) });
         };

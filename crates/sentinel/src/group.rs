@@ -250,7 +250,7 @@ impl Group {
                 self.announce_with(world, "+odown", Subject::Primary, &detail);
             }
             (Some(_), false) => {
-                self.condemned_since = None;
+                (self.condemned_since, self.ties) = (None, 0);
                 self.announce(world, "-odown", Subject::Primary);
             }
             _ => {}

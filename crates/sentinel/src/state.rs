@@ -57,39 +57,14 @@ impl State {
         Ok(state)
     }
 
-    /// The words of each line, after `sentinel`. Options that have their defaults are left out.
+    /// The words, after `sentinel`, of each line that a file must have.
     pub fn lines(&self) -> Vec<Vec<Vec<u8>>> {
-        let mut lines = Vec::new();
-        let mut add = |words: &[&[u8]]| lines.push(Vec::from_iter(words.iter().map(|word| word.to_vec())));
-        self.id.iter().for_each(|id| add(&[b"myid", id.as_bytes()]));
-        add(&[b"current-epoch", &text(self.epoch)]);
-        if self.settings.allows_new_scripts {
-            add(&[b"deny-scripts-reconfig", b"no"]);
-        }
-        let defaults = Settings::default().listed();
-        for (option, value) in self.settings.listed().iter().filter(|it| !defaults.contains(it)) {
-            add(&[option.as_bytes(), value]);
-        }
-        let defaults = GroupSettings::new(1, &Timing::DEFAULT).listed();
-        for (name, group) in &self.groups {
-            let (name, Address { host, port }) = (name.as_bytes(), &group.primary);
-            add(&[b"monitor", name, &text(host), &text(port), &text(group.settings.quorum)]);
-            for (option, value) in group.settings.listed().iter().filter(|it| !defaults.contains(it)) {
-                add(&[option.as_bytes(), name, value]);
-            }
-            for (command, new_name) in &group.settings.renames {
-                add(&[b"rename-command", name, command, new_name]);
-            }
-            add(&[b"config-epoch", name, &text(group.config_epoch)]);
-            add(&[b"leader-epoch", name, &text(group.vote_epoch)]);
-            for Address { host, port } in &group.replicas {
-                add(&[b"known-replica", name, &text(host), &text(port)]);
-            }
-            for (id, Address { host, port }) in &group.peers {
-                add(&[b"known-sentinel", name, &text(host), &text(port), id.as_bytes()]);
-            }
-        }
-        lines
+        self.all_lines().into_iter().filter_map(|(is_default, words)| (!is_default).then_some(words)).collect()
+    }
+
+    /// Those that it may keep, though they only state a default.
+    pub fn default_lines(&self) -> Vec<Vec<Vec<u8>>> {
+        self.all_lines().into_iter().filter_map(|(is_default, words)| is_default.then_some(words)).collect()
     }
 
     /// A driver looks these up before the first tick, so that no node is ever known under two addresses.
@@ -99,6 +74,43 @@ impl State {
         });
         let name = |address: &Address| if let Host::Name(name) = &address.host { Some(name.clone()) } else { None };
         addresses.filter_map(name).collect()
+    }
+
+    fn all_lines(&self) -> Vec<(bool, Vec<Vec<u8>>)> {
+        let mut lines = Vec::new();
+        let mut add = |is_default: bool, words: &[&[u8]]| {
+            // Redis does not take an empty value for none.
+            if !is_default || words.last().is_some_and(|value| !value.is_empty()) {
+                lines.push((is_default, words.iter().map(|word| word.to_vec()).collect()));
+            }
+        };
+        self.id.iter().for_each(|id| add(false, &[b"myid", id.as_bytes()]));
+        add(false, &[b"current-epoch", &text(self.epoch)]);
+        let denies = !self.settings.allows_new_scripts;
+        add(denies, &[b"deny-scripts-reconfig", if denies { b"yes" } else { b"no" }]);
+        for ((option, value), (_, default)) in self.settings.listed().iter().zip(&Settings::default().listed()) {
+            add(value == default, &[option.as_bytes(), value]);
+        }
+        let defaults = GroupSettings::new(1, &Timing::DEFAULT).listed();
+        for (name, group) in &self.groups {
+            let (name, Address { host, port }) = (name.as_bytes(), &group.primary);
+            add(false, &[b"monitor", name, &text(host), &text(port), &text(group.settings.quorum)]);
+            for ((option, value), (_, default)) in group.settings.listed().iter().zip(&defaults) {
+                add(value == default, &[option.as_bytes(), name, value]);
+            }
+            for (command, new_name) in &group.settings.renames {
+                add(false, &[b"rename-command", name, command, new_name]);
+            }
+            add(false, &[b"config-epoch", name, &text(group.config_epoch)]);
+            add(false, &[b"leader-epoch", name, &text(group.vote_epoch)]);
+            for Address { host, port } in &group.replicas {
+                add(false, &[b"known-replica", name, &text(host), &text(port)]);
+            }
+            for (id, Address { host, port }) in &group.peers {
+                add(false, &[b"known-sentinel", name, &text(host), &text(port), id.as_bytes()]);
+            }
+        }
+        lines
     }
 
     fn read_line(&mut self, words: &[Vec<u8>], environment: &Environment) -> Result<(), String> {

@@ -47,7 +47,9 @@ impl Group {
     /// their elections spoil each other, and it protects nothing.
     pub(crate) fn consider_vote(&mut self, world: &mut World, epoch: Epoch, candidate: &str) {
         self.learn_epoch(world, epoch);
-        if epoch <= self.vote.epoch.max(self.config_epoch) {
+        // A leader that is at work helps nobody to start a second failover.
+        let is_leading = self.failover.is_some_and(|failover| failover.stage != Stage::Electing);
+        if is_leading || epoch <= self.vote.epoch.max(self.config_epoch) {
             return;
         }
         self.vote = Vote { epoch, leader: Some(candidate.into()) };

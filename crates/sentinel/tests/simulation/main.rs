@@ -35,13 +35,12 @@ fn no_epoch_has_two_leaders_and_one_primary_remains() {
 
 #[test]
 fn a_sentinel_that_forgets_its_vote_is_caught() {
-    let failure = (0..2000).find_map(|seed| {
+    let failures = (0..2000).filter_map(|seed| {
         let mut world = World::new(seed);
         world.forgets_votes = true;
-        storm(&mut world).err().map(|failure| (seed, failure))
+        storm(&mut world).err().inspect(|failure| println!("seed {seed}: {failure}"))
     });
-    println!("{failure:?}");
-    assert!(failure.is_some_and(|(_, failure)| failure.contains("two leaders")));
+    assert_eq!(failures.take(3).filter(|failure| failure.contains("two leaders")).count(), 3);
 }
 
 #[test]
@@ -115,7 +114,7 @@ fn strike(world: &mut World) {
     let (anyone, sentinel) = (world.rng.usize(..hosts), world.rng.usize(world.nodes.len()..hosts));
     let (primary, span) = (world.stored_primary(sentinel), world.rng.u64(..8000));
     let pairs = (0..hosts).flat_map(|high| (0..high).map(move |low| (low, high)));
-    match world.rng.u8(..10) {
+    match world.rng.u8(..12) {
         kind @ 0..=4 => {
             let victim = if kind == 0 { anyone } else { primary };
             world.crash(victim);
@@ -128,6 +127,12 @@ fn strike(world: &mut World) {
         6 => world.weather.cuts = pairs.filter(|_| world.rng.u8(..4) == 0).collect(),
         7 => world.weather.cuts = pairs.filter(|&(low, high)| low == primary || high == primary).collect(),
         8 => world.machines.get_mut(&sentinel).unwrap().stalled_until = world.now + span / 3,
+        // Two candidates that cannot hear each other court the same voters.
+        9 | 10 => {
+            world.weather.cuts = pairs.filter(|&(low, _)| low >= world.nodes.len() && world.rng.bool()).collect();
+            world.crash(primary);
+            world.after(span, Event::Start(primary));
+        }
         _ => world.weather.cuts.clear(),
     }
     world.log.push((world.now, 0, "cuts", format!("{:?}", world.weather.cuts)));

@@ -232,11 +232,19 @@ impl World {
             }
             Action::Send { link, words } => {
                 let id = machine.links[&link];
+                if let [_, _, _, _, epoch, candidate] = &words[..] {
+                    self.check_stored(host, candidate, number(epoch));
+                }
                 self.request(id, words.into_iter().map(|word| String::from_utf8(word).unwrap()).collect());
             }
             Action::Close { link } => _ = self.connections.remove(&machine.links.remove(&link).unwrap()),
             Action::Answer { ticket: Ticket(id), value } => {
                 assert!(!matches!(value, Value::Error(_)), "a sentinel answers {value:?}");
+                if let Value::Array(items) = &value
+                    && let [_, Value::Bulk(leader), Value::Integer(epoch)] = &items[..]
+                {
+                    self.check_stored(host, leader, *epoch);
+                }
                 self.answer(id, value);
             }
             Action::Store(draft) => {
@@ -246,6 +254,14 @@ impl World {
             Action::Event { name, text, .. } => self.note_event(host, name, text),
             Action::Warn(_) => {}
             _ => panic!("there are no host names or scripts here"),
+        }
+    }
+
+    /// A vote that leaves a sentinel must be in its file.
+    fn check_stored(&mut self, host: Host, leader: &[u8], epoch: i64) {
+        let line = self.machines[&host].file.iter().find(|words| words[0] == b"leader-epoch").unwrap();
+        if leader != b"*" && number(&line[2]) < epoch {
+            self.violation.get_or_insert(format!("{host} shows its vote in epoch {epoch} before it is stored"));
         }
     }
 
@@ -275,4 +291,8 @@ impl World {
         }
         self.after(REPLICATION_PERIOD, Event::Replicate);
     }
+}
+
+fn number(word: &[u8]) -> i64 {
+    str::from_utf8(word).unwrap().parse().unwrap()
 }
