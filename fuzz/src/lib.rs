@@ -11,6 +11,7 @@ pub mod config;
 pub mod hyperloglog;
 pub mod packing;
 pub mod rdb;
+pub mod reply;
 pub mod resp;
 mod server;
 
@@ -73,5 +74,5 @@ mod tests {
         )+};
     }
 
-    seeds_are_accepted!(aof, cmsgpack, config, hyperloglog, packing, rdb, resp);
+    seeds_are_accepted!(aof, cmsgpack, config, hyperloglog, packing, rdb, reply, resp);
 }
