@@ -7,6 +7,7 @@ mod big_keys;
 mod churn;
 mod eviction;
 mod expiry;
+mod failover;
 mod hot_keys;
 mod load;
 mod machine;
@@ -63,6 +64,8 @@ enum Section {
     Scaling,
     /// What a background save costs the clients, and how long saving and loading take
     Persistence,
+    /// How long writes stop when a primary under sentinels is killed
+    Failover,
     /// How long other clients wait while a huge value is read, combined or freed
     BigKeys,
     /// Whether TOPKEYS finds the hot keys of a Zipf load, and big keys among a million small ones
@@ -91,6 +94,7 @@ pub(crate) fn run(options: &Options) -> anyhow::Result<()> {
             Section::Eviction => eviction::measure(&bench),
             Section::Churn => churn::measure(&bench),
             Section::Persistence => persistence::measure(&bench),
+            Section::Failover => failover::measure(&bench),
             Section::BigKeys => big_keys::measure(&bench),
             Section::HotKeys => hot_keys::measure(&bench),
             Section::Scaling => scaling::measure(&bench),
