@@ -10,6 +10,8 @@ use ochre_testkit::{Peer, Runtime, Server, ServerBuilder, examples_folder, works
 
 /// The files that are not applications.
 const SUPPORT: [&str; 3] = ["connection.py", "connection.js", "eslint.config.js"];
+/// Applications that need a failover, which tests/sentinel gives them.
+const WITH_SENTINELS: &str = "sentinel_";
 const TIME_LIMIT: Duration = Duration::from_secs(120);
 
 #[test]
@@ -35,7 +37,7 @@ fn run_all(runtime: Runtime, suffix: &str) {
     let stage = runtime.stage().unwrap();
     let log = stage.path().join("output.log");
     let mut failures = Vec::new();
-    for name in applications(suffix) {
+    for name in applications(suffix).into_iter().filter(|name| !name.starts_with(WITH_SENTINELS)) {
         let server = subject.start();
         let output = File::create(&log).unwrap();
         let mut command = runtime.command();

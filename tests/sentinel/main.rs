@@ -2,6 +2,7 @@
 //!
 //! `down-after-milliseconds` is long until a test has killed its primary, so a busy machine causes no failover before.
 
+mod clients;
 mod commands;
 mod failover;
 mod files;
