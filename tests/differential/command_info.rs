@@ -13,7 +13,6 @@ const FIELDS: [&str; 9] =
 
 /// The commands of Redis that ochre lacks, and why. A command's entry covers its subcommands.
 const MISSING: &[(&str, &str)] = &[
-    ("replicaof slaveof replconf sync psync failover wait", "waits for replication"),
     ("cluster asking readonly readwrite migrate restore-asking trimslots", "waits for Cluster"),
     ("module", "loadable modules are not planned"),
     (

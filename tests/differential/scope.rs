@@ -20,6 +20,7 @@ const LEFT_OUT: &[(&str, &str)] = &[
     (BLOOM, "this build of Redis has no Bloom module"),
     ("save bgsave bgrewriteaof lastsave waitaof", "writes files, or depends on them"),
     ("migrate replicaof slaveof failover", "connects to another server"),
+    ("replconf sync psync wait", "needs a replica; see tests/replication"),
 ];
 
 const BLOOM: &str = "bf.add bf.card bf.exists bf.info bf.insert bf.loadchunk bf.madd bf.mexists bf.reserve bf.scandump";

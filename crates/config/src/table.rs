@@ -38,7 +38,7 @@ parameters! {
     set_proc_title: bool = "yes", SWITCH, [Immutable], NoEffect;
     proc_title_template: Vec<u8> = "{title} {listen-addr} {server-mode}", TEXT, [], NoEffect;
     locale_collate: Vec<u8> = "", TEXT, [], NoEffect;
-    shutdown_timeout: u32 = "10", COUNT, [], NoEffect;
+    shutdown_timeout: u32 = "10", COUNT, [], Works;
     shutdown_on_sigint: Vec<ShutdownFlag> = "default", SHUTDOWN_FLAGS, [], Works;
     shutdown_on_sigterm: Vec<ShutdownFlag> = "default", SHUTDOWN_FLAGS, [], Works;
     oom_score_adj: OomScoreAdjust = "no", KEYWORD, [], NoEffect;
@@ -81,7 +81,7 @@ parameters! {
     client_query_buffer_limit: usize = "1gb", memory(MIB, LONG), [], Works;
     client_output_buffer_limit: OutputLimits =
         "normal 0 0 0 replica 256mb 64mb 60 pubsub 32mb 8mb 60", LimitsByClass, [], Works;
-    bind_source_addr: Vec<u8> = "", TEXT, [], NoEffect;
+    bind_source_addr: Vec<u8> = "", TEXT, [], Works;
     max_new_connections_per_cycle: u32 = "10", integer(1, 1000), [], NoEffect;
     socket_mark_id: u32 = "0", integer(0, u32::MAX as i128), [Immutable],
         Refused(|c| c.socket_mark_id != 0, "ochre does not mark its sockets, so rules for the mark would not apply");
@@ -201,7 +201,7 @@ parameters! {
     stop_writes_on_bgsave_error: bool = "yes", SWITCH, [], Works;
     rdbcompression: bool = "yes", SWITCH, [], Works;
     rdbchecksum: bool = "yes", SWITCH, [Immutable], Works;
-    rdb_del_sync_files: bool = "no", SWITCH, [], NoEffect;
+    rdb_del_sync_files: bool = "no", SWITCH, [], Works;
     rdb_save_incremental_fsync: bool = "yes", SWITCH, [], NoEffect;
     rdb_key_save_delay: i32 = "0", SIGNED, [Hidden], Works;
     key_load_delay: i32 = "0", SIGNED, [Hidden], Works;
@@ -225,29 +225,25 @@ parameters! {
     aof_disable_auto_gc: bool = "no", SWITCH, [Hidden], NoEffect;
 
     // Replication
-    replicaof | "slaveof": Option<Primary> = "", PrimaryAddress, [Immutable],
-        Refused(|c| c.replicaof.is_some(), "ochre has no replication yet, and would serve as an empty primary");
-    min_replicas_to_write | "min-slaves-to-write": u32 = "0", COUNT, [], Refused(
-        |c| c.min_replicas_to_write > 0,
-        "ochre has no replication yet, and would accept writes that no replica holds"
-    );
-    min_replicas_max_lag | "min-slaves-max-lag": u32 = "10", COUNT, [], NoEffect;
-    masterauth: Vec<u8> = "", TEXT, [Sensitive], NoEffect;
-    masteruser: Vec<u8> = "", TEXT, [Sensitive], NoEffect;
-    replica_serve_stale_data | "slave-serve-stale-data": bool = "yes", SWITCH, [], NoEffect;
-    replica_read_only | "slave-read-only": bool = "yes", SWITCH, [], NoEffect;
-    replica_priority | "slave-priority": u32 = "100", COUNT, [], NoEffect;
-    replica_announced: bool = "yes", SWITCH, [], NoEffect;
-    replica_announce_ip | "slave-announce-ip": Vec<u8> = "", TEXT, [], NoEffect;
-    replica_announce_port | "slave-announce-port": u16 = "0", PORT, [], NoEffect;
-    replica_ignore_maxmemory | "slave-ignore-maxmemory": bool = "yes", SWITCH, [], NoEffect;
-    replica_ignore_disk_write_errors: bool = "no", SWITCH, [], NoEffect;
+    replicaof | "slaveof": Option<Primary> = "", PrimaryAddress, [Immutable], Works;
+    min_replicas_to_write | "min-slaves-to-write": u32 = "0", COUNT, [], Works;
+    min_replicas_max_lag | "min-slaves-max-lag": u32 = "10", COUNT, [], Works;
+    masterauth: Vec<u8> = "", TEXT, [Sensitive], Works;
+    masteruser: Vec<u8> = "", TEXT, [Sensitive], Works;
+    replica_serve_stale_data | "slave-serve-stale-data": bool = "yes", SWITCH, [], Works;
+    replica_read_only | "slave-read-only": bool = "yes", SWITCH, [], Works;
+    replica_priority | "slave-priority": u32 = "100", COUNT, [], Works;
+    replica_announced: bool = "yes", SWITCH, [], Works;
+    replica_announce_ip | "slave-announce-ip": Vec<u8> = "", TEXT, [], Works;
+    replica_announce_port | "slave-announce-port": u16 = "0", PORT, [], Works;
+    replica_ignore_maxmemory | "slave-ignore-maxmemory": bool = "yes", SWITCH, [], Works;
+    replica_ignore_disk_write_errors: bool = "no", SWITCH, [], Works;
     replica_lazy_flush | "slave-lazy-flush": bool = "no", SWITCH, [], NoEffect;
     replica_full_sync_buffer_limit: u64 = "0", SIZE, [], NoEffect;
-    repl_ping_replica_period | "repl-ping-slave-period": u32 = "10", POSITIVE, [], NoEffect;
-    repl_timeout: u32 = "60", POSITIVE, [], NoEffect;
-    repl_backlog_size: u64 = "1mb", clamped(memory(1, LONG), 16 << 10, u64::MAX), [], NoEffect;
-    repl_backlog_ttl: u64 = "3600", LONG_COUNT, [], NoEffect;
+    repl_ping_replica_period | "repl-ping-slave-period": u32 = "10", POSITIVE, [], Works;
+    repl_timeout: u32 = "60", POSITIVE, [], Works;
+    repl_backlog_size: u64 = "1mb", clamped(memory(1, LONG), 16 << 10, u64::MAX), [], Works;
+    repl_backlog_ttl: u64 = "3600", LONG_COUNT, [], Works;
     repl_disable_tcp_nodelay: bool = "no", SWITCH, [], NoEffect;
     repl_diskless_sync: bool = "yes", SWITCH, [], NoEffect;
     repl_diskless_sync_delay: u32 = "5", COUNT, [], NoEffect;

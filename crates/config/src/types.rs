@@ -83,6 +83,24 @@ pub struct Primary {
     pub port: u16,
 }
 
+impl Primary {
+    /// Gives `None` for a host that could not stand as one word in a file or a report.
+    pub fn new(host: &[u8], port: u16) -> Option<Self> {
+        Some(Self { host: crate::kinds::host(host).ok()?, port })
+    }
+
+    /// Whether both are written alike, but for the case of letters.
+    pub fn is(&self, other: &Self) -> bool {
+        self.port == other.port && self.host.eq_ignore_ascii_case(&other.host)
+    }
+}
+
+impl std::fmt::Display for Primary {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "{}:{}", self.host, self.port)
+    }
+}
+
 /// The classes of `notify-keyspace-events`.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct KeyspaceEvents(u32);

@@ -138,7 +138,7 @@ mod reading {
             "port 1\nvm-enabled no\nio-threads 2\nio-threads 4\nslave-read-only no\nmaxmemory-policy allkeys-lru";
         let loaded = Files::new(text).load(&[]).unwrap();
         assert_eq!(loaded.config.io_threads, 4);
-        assert_eq!(loaded.notices, ["Accepted, but without effect in ochre: vm-enabled, io-threads, slave-read-only"]);
+        assert_eq!(loaded.notices, ["Accepted, but without effect in ochre: vm-enabled, io-threads"]);
         assert!(Files::new("maxmemory-policy noeviction").load(&[]).unwrap().notices.is_empty());
     }
 
@@ -153,13 +153,7 @@ mod reading {
 
     #[test]
     fn promises_of_safety_are_refused() {
-        for line in [
-            "tls-cluster yes",
-            "slaveof localhost 6379",
-            "cluster-enabled yes",
-            "min-slaves-to-write 1",
-            "loadmodule bloom.so",
-        ] {
+        for line in ["tls-cluster yes", "cluster-enabled yes", "loadmodule bloom.so"] {
             let error = Files::new(&format!("port 1\n{line}")).error();
             let name = line.split(' ').next().unwrap();
             assert!(error.starts_with(&format!("$/redis.conf:2: '{name}' is refused: ochre ")), "{error}");

@@ -8,7 +8,7 @@
 //! time at which the key will concern it without one. At that *alarm* its own session serves the key, as a writer would.
 
 use std::mem;
-use std::sync::atomic::{AtomicI64, AtomicU8, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicI64, AtomicU8, Ordering};
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
@@ -64,13 +64,15 @@ type Serve = dyn Fn(&mut Context<'_>, Key<'_>) -> Outcome + Send + Sync;
 
 type Test = dyn Fn(&mut Db<'_>, Key<'_>) -> Readiness + Send + Sync;
 
+type IsOver = dyn Fn(&Engine) -> bool + Send + Sync;
+
 type Report = dyn Fn(&Engine, &mut Reply) + Send + Sync;
 
 enum Wants {
     Kind(Kind),
     Passing(Box<Test>),
-    /// No key. This writes the reply, however the wait ends.
-    Nothing(Box<Report>),
+    /// No key. The report is the reply, however the wait ends.
+    Nothing(Box<IsOver>, Box<Report>),
 }
 
 /// The replies of claimed waiters, not delivered yet, each with the keys to track for it.
@@ -84,6 +86,7 @@ pub(crate) struct Waiter {
     pub(crate) keys: Vec<(DbId, OwnedKey)>,
     protocol: Protocol,
     is_muted: bool,
+    is_dismissed: AtomicBool,
     /// Whether the client caches the answer.
     is_tracked: bool,
     wants: Wants,
@@ -147,13 +150,14 @@ impl Context<'_> {
         self.start_waiting(keys, timeout, Waiter { alarm_ms: alarm_ms.unwrap_or(NO_ALARM).into(), ..waiter })
     }
 
-    /// Blocks the client until the time-out, or until [`Waiter::end_wait`]. The command must not be nested.
+    /// Blocks the client until the time-out, or until a [`Waiter::review`] finds the wait over. The command must not be nested.
     pub(crate) fn block_without_keys(
         &mut self,
         timeout: Timeout,
+        is_over: impl Fn(&Engine) -> bool + Send + Sync + 'static,
         report: impl Fn(&Engine, &mut Reply) + Send + Sync + 'static,
     ) -> Arc<Waiter> {
-        let waiter = self.waiter(Wants::Nothing(Box::new(report)), Box::new(|_, _| Ok(())));
+        let waiter = self.waiter(Wants::Nothing(Box::new(is_over), Box::new(report)), Box::new(|_, _| Ok(())));
         self.register([], timeout, waiter)
     }
 
@@ -201,6 +205,7 @@ impl Context<'_> {
             keys: Vec::new(),
             protocol: self.reply.protocol,
             is_muted: self.reply.is_muted,
+            is_dismissed: false.into(),
             is_tracked: self.tracks_reads_of(self.command),
             wants,
             alarm_ms: AtomicI64::new(NO_ALARM),
@@ -253,9 +258,7 @@ impl Context<'_> {
         }
         (self.db.id, self.db.writer) = (selected, Some(self.session.client.id));
         // What a client does with its answer must not precede, in the journal or in any shard, the unit that gave it.
-        if !self.db.recorder.is_empty() {
-            self.db.commit();
-        }
+        self.db.commit_any();
         for (waiter, reply, tracked) in answers {
             waiter.deliver(reply);
             tracked.into_iter().for_each(|key| self.db.track(key.key(), &waiter.client));
@@ -299,8 +302,12 @@ impl Context<'_> {
         if let Some(mut reply) = waiter.claim(self.engine) {
             mem::swap(self.reply, &mut reply);
             (self.command, self.db.writer) = (waiter.command, Some(waiter.client.id));
-            let outcome = self.reauthorize(&waiter).map_err(Into::into).and_then(|()| (waiter.serve)(self, key));
+            // What the waiter does is a client's doing, also when a primary's write has woken it.
+            let is_replaying = mem::replace(&mut self.db.is_replaying, self.db.is_loading);
+            let allowed = self.reauthorize(&waiter).and_then(|()| self.recheck_role(waiter.command));
+            let outcome = allowed.map_err(Into::into).and_then(|()| (waiter.serve)(self, key));
             self.conclude(outcome).expect("a writer takes the token if a waiter may need more locks");
+            self.db.is_replaying = is_replaying;
             mem::swap(self.reply, &mut reply);
             // The answer may draw on any key that is ready.
             let sources = self.db.ready.iter().map(|(_, other)| other.key()).chain([key]);
@@ -314,9 +321,28 @@ impl Waiter {
     /// Ends the wait as a time-out does, unless it has ended already. Says whether it did.
     pub(crate) fn end_wait(&self, engine: &Engine) -> bool {
         self.answer(engine, |reply| match &self.wants {
-            Wants::Nothing(report) => report(engine, reply),
+            Wants::Nothing(_, report) => report(engine, reply),
             _ => reply.null_array(),
         })
+    }
+
+    /// Ends a wait without keys, if what it waits for has come.
+    pub(crate) fn review(&self, engine: &Engine) {
+        if matches!(&self.wants, Wants::Nothing(is_over, _) if is_over(engine)) {
+            self.end_wait(engine);
+        }
+    }
+
+    /// Ends the wait with an error, after which the connection closes.
+    pub(crate) fn dismiss(&self, engine: &Engine, error: &CommandError) {
+        self.answer(engine, |reply| {
+            self.is_dismissed.store(true, Ordering::Relaxed);
+            reply.error(error);
+        });
+    }
+
+    pub(crate) fn is_dismissed(&self) -> bool {
+        self.is_dismissed.load(Ordering::Relaxed)
     }
 
     /// Ends the wait with the reply that `write` gives, unless it has ended already. Says whether it did.

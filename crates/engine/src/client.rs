@@ -67,9 +67,19 @@ struct Mail {
     share: Share,
 }
 
+/// Who is at the other end.
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+pub(crate) enum Part {
+    #[default]
+    Client,
+    Primary,
+    Replica,
+}
+
 /// What the session last told of itself. It does so after each batch.
 #[derive(Default)]
 pub(crate) struct Details {
+    pub(crate) part: Part,
     pub(crate) active_ms: i64,
     pub(crate) last_command: Option<&'static Command>,
     pub(crate) db: DbId,

@@ -26,6 +26,7 @@ mod monitoring;
 mod multi_pop;
 mod persistence;
 mod pubsub;
+mod replication;
 mod scan;
 mod scripting;
 pub(crate) mod sentinel;
@@ -69,6 +70,7 @@ pub(crate) fn all() -> impl Iterator<Item = Command> {
         .chain(introspection::commands())
         .chain(server::commands())
         .chain(persistence::all())
+        .chain(replication::all())
         .chain(monitoring::commands())
         .chain(hot_keys::commands())
         .chain(top_keys::commands())

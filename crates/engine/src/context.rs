@@ -26,6 +26,9 @@ pub(crate) struct Context<'a> {
     pub(crate) command: &'static Command,
     /// Whether that is one of several that run as a unit. It then cannot block, and cannot be restarted.
     pub(crate) is_nested: bool,
+    /// How much of the input lies before the request at hand, and how long that is.
+    pub(crate) consumed: usize,
+    pub(crate) request_len: usize,
     /// MONITOR's line for a script, which waits until the script is sure to run.
     pub(crate) unshown_script: Option<Vec<u8>>,
 }
@@ -60,11 +63,13 @@ impl Context<'_> {
         if self.is_nested { Ok(()) } else { self.catch_up() }
     }
 
-    /// Loads new parameters. A request that was checked against other users must start again.
+    /// Loads new parameters. A request that was checked against other users, or another role, must start again.
     #[cold]
     fn catch_up(&mut self) -> Result<(), Obstacle> {
+        let standing = self.config.standing;
         self.config.refresh(self.engine);
-        if self.session.users_version == self.config.users.version { Ok(()) } else { Err(Obstacle::Token) }
+        let is_current = self.session.users_version == self.config.users.version && standing == self.config.standing;
+        if is_current { Ok(()) } else { Err(Obstacle::Token) }
     }
 
     /// Those by which this session calls commands.
@@ -107,16 +112,19 @@ impl Context<'_> {
         if self.is_shut_out(command) {
             return Err(Obstacle::Token);
         }
-        if self.db.conditions.intersects(Conditions::FROZEN) {
-            if self.pause_for(command).is_some() {
-                return Err(Obstacle::Token);
-            }
-            // A script stops at its first write.
-            if self.flags_of(command).contains(Flags::WRITE) {
-                self.db.stop_hiding();
-            }
+        if self.db.conditions.intersects(Conditions::FROZEN) && self.pause_for(command).is_some() {
+            return Err(Obstacle::Token);
+        }
+        // A script stops at its first write.
+        if self.db.hides_expired() && self.flags_of(command).contains(Flags::WRITE) {
+            self.db.stop_hiding();
         }
         Ok(())
+    }
+
+    /// Whether a command has a flag and, for EXEC, all of the queued commands too.
+    pub(crate) fn all_have(&self, command: &Command, flag: Flags) -> bool {
+        command.is(flag) && (command.name != "exec" || self.session.transaction.iter().all(|it| it.all_have(flag)))
     }
 
     /// A command's flags or, for EXEC, those of the queued commands.
@@ -149,6 +157,9 @@ impl Context<'_> {
             self.show_script();
         } else if is_shown {
             self.engine.show_to_monitors(&self.describe_request(command, &args, origin));
+        }
+        if self.config.standing.is_replica && command.is(Flags::WRITE) && !self.db.is_replaying {
+            self.note_local_deadlines(args);
         }
         // After the handler, whose lookups may have invalidated a key by removing it.
         if self.tracks_reads_of(command) {
@@ -206,11 +217,14 @@ impl Context<'_> {
     #[cold]
     pub(crate) fn fail(&mut self, error: &CommandError) {
         self.db.lane.stats.calls.of(self.command).failed.add(1);
-        self.refuse(error);
-        if self.command.runs_script() {
-            // Before Redis 5 a script was logged as it came, even if it failed after a write.
-            self.session.replay_error = None;
+        // Before Redis 5 a script was logged as it came, even if it failed after a write.
+        if self.db.is_replaying && self.session.script.is_none() && !self.command.runs_script() {
+            self.session.replay_error.get_or_insert_with(|| match self.db.is_loading {
+                true => error.text().into(),
+                false => [error.text(), b", in ", self.command.name.as_bytes()].concat().into(),
+            });
         }
+        self.write_error(error);
     }
 
     /// Writes an error for a request that did not start.
@@ -218,7 +232,12 @@ impl Context<'_> {
     pub(crate) fn refuse(&mut self, error: &CommandError) {
         if self.db.is_replaying && self.session.script.is_none() {
             self.session.replay_error.get_or_insert_with(|| error.text().into());
+            self.session.has_refused_replay = true;
         }
+        self.write_error(error);
+    }
+
+    fn write_error(&mut self, error: &CommandError) {
         self.engine.count_error(&self.db.lane.stats, error.text());
         self.reply.error(error);
     }

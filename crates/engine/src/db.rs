@@ -17,7 +17,7 @@ use std::sync::atomic::Ordering;
 
 use ochre_config::KeyspaceEvents;
 use ochre_rdb::Usage;
-use ochre_values::{Entry, KeyHash, Position, Table};
+use ochre_values::{Entry, KeyHash, Kind, Position, Table};
 
 use self::deferred::Deferred;
 pub(crate) use self::effects::Event;
@@ -56,8 +56,10 @@ pub(crate) struct Db<'a> {
     pub(crate) awaited_cut: u64,
     /// The cut of the last write through this.
     pub(crate) written_cut: u64,
-    /// Whether the commands come from a file. Nothing expires then, and nothing is journaled or announced.
+    /// Whether the commands are effects, from a file or a primary. Nothing expires for them, and no limit applies.
     pub(crate) is_replaying: bool,
+    /// Whether they are from a file, and so are neither journaled nor announced.
+    pub(crate) is_loading: bool,
     pub(crate) notifications: KeyspaceEvents,
     /// As they were when the locks were taken.
     pub(crate) conditions: Conditions,
@@ -114,6 +116,7 @@ impl<'a> Db<'a> {
             awaited_cut: 0,
             written_cut: 0,
             is_replaying: false,
+            is_loading: false,
             notifications: KeyspaceEvents::default(),
             conditions: Conditions::empty(),
             lap_start: 0,
@@ -135,7 +138,7 @@ impl<'a> Db<'a> {
         self.conditions = self.engine.hot.conditions();
         self.now_ms = self.now_ms.max(self.engine.hot.latest_ms.load(Ordering::Relaxed));
         self.read_recording();
-        self.notifications = if self.is_replaying { KeyspaceEvents::default() } else { notifications };
+        self.notifications = if self.is_loading { KeyspaceEvents::default() } else { notifications };
     }
 
     /// Hands the effects to the journal, and only then unlocks.
@@ -337,14 +340,18 @@ impl<'a> Db<'a> {
     /// Gives the position back if the key lives on.
     #[cold]
     fn reap_at(&mut self, key: Key<'_>, position: Position, max_fields: usize) -> Option<Position> {
-        if self.is_replaying {
-            return Some(position);
+        let (now_ms, entry) = (self.now_ms, self.table(key).get(position));
+        let is_dead = entry.deadline_ms().is_some_and(|deadline_ms| deadline_ms < now_ms);
+        let is_own_matter = !is_dead && entry.kind() == Kind::Stream;
+        if !is_own_matter || self.conditions.intersects(Conditions::FROZEN | Conditions::LOADING) {
+            if self.is_replaying {
+                return Some(position);
+            }
+            if self.hides_expired() {
+                return self.hide_at(key, position);
+            }
         }
-        if self.conditions.intersects(Conditions::FROZEN) {
-            return self.hide_at(key, position);
-        }
-        let now_ms = self.now_ms;
-        if self.table(key).get(position).deadline_ms().is_some_and(|deadline_ms| deadline_ms < now_ms) {
+        if is_dead {
             reclaim::entry(self.remove_at(key, position));
             self.key_expired(key);
             return None;

@@ -17,6 +17,7 @@ use crate::error::CommandError;
 use crate::gate::Gate;
 use crate::host::Host;
 use crate::hot_keys::Profile;
+use crate::journal::Readers;
 use crate::key::CHANNEL_SHARD;
 use crate::lane::LaneShare;
 use crate::lock::Locks;
@@ -24,6 +25,7 @@ use crate::memory::{Budget, Scheme, Tuning};
 use crate::observers::Registration;
 use crate::pause::Pause;
 use crate::pubsub::Broker;
+use crate::replication::ReplicationLink;
 use crate::script::Scripts;
 use crate::shard::Shard;
 use crate::stats::Gauges;
@@ -62,14 +64,15 @@ pub struct Engine {
     pub(crate) patient_threads: AtomicUsize,
     /// How many [`WriteStop`](crate::WriteStop)s there are.
     pub(crate) write_stops: AtomicUsize,
+    pub(crate) readers: Mutex<Readers>,
     pub(crate) gate: Gate,
     pub(crate) budget: Budget,
     pub(crate) tuning: Tuning,
     pub(crate) storage: StorageLink,
+    pub(crate) replication: ReplicationLink,
     /// What a flush has taken out of the shards while a snapshot still needs it.
     pub(crate) flushed_tables: Mutex<Vec<Table>>,
     pub(crate) run_id: String,
-    pub(crate) replication_id: Mutex<String>,
     pub(crate) started_at: Duration,
 }
 
@@ -84,6 +87,7 @@ pub(crate) struct Hot {
     scheme: AtomicU8,
     /// Whether any client tracks keys by prefix.
     pub(crate) is_broadcasting: AtomicBool,
+    pub(crate) is_replica: AtomicBool,
     conditions: AtomicU32,
 }
 
@@ -105,6 +109,12 @@ bitflags! {
         const SAVE_FAILED = 1 << 6;
         /// The append-only file cannot be written.
         const LOG_FAILED = 1 << 7;
+        /// A replica has lost its primary, and must not serve meanwhile.
+        const STALE = 1 << 8;
+        /// Fewer replicas keep up than `min-replicas-to-write` asks for.
+        const LACKS_REPLICAS = 1 << 9;
+        /// Only in a command's own copy: it is a client's write, for which keys expire even on a replica.
+        const WRITING = 1 << 10;
         /// Those under which expiry only hides keys.
         const FROZEN = Self::PAUSED.bits() | Self::LOG_FAILED.bits();
     }
@@ -142,6 +152,10 @@ impl Hot {
         self.scheme.store(scheme as u8, Ordering::Relaxed);
     }
 
+    pub(crate) fn is_replica(&self) -> bool {
+        self.is_replica.load(Ordering::Relaxed)
+    }
+
     #[inline(always)]
     pub(crate) fn conditions(&self) -> Conditions {
         Conditions::from_bits_retain(self.conditions.load(Ordering::Relaxed))
@@ -157,7 +171,7 @@ impl Hot {
 }
 
 /// Forty hexadecimal digits.
-pub(crate) fn random_id() -> String {
+fn random_id() -> String {
     (0..40).map(|_| fastrand::digit(16)).collect()
 }
 
@@ -187,17 +201,19 @@ impl Engine {
             abandoned: Mutex::default(),
             patient_threads: AtomicUsize::new(0),
             write_stops: AtomicUsize::new(0),
+            readers: Mutex::default(),
             gate: Gate::default(),
             budget: Budget::default(),
             tuning: Tuning::default(),
             storage: StorageLink::default(),
+            replication: ReplicationLink::default(),
             flushed_tables: Mutex::default(),
             run_id: random_id(),
-            replication_id: Mutex::new(random_id()),
             started_at: host.monotonic_time(),
             host,
         });
         engine.tune_eviction(&engine.config());
+        engine.review_role();
         engine.budget.start_up_bytes.store(engine.host.used_bytes(), Ordering::Relaxed);
         engine
     }
@@ -212,6 +228,7 @@ impl Engine {
         self.tune_eviction(&config);
         *self.config.lock() = Arc::new(config);
         self.hot.config_version.fetch_add(1, Ordering::Release);
+        self.review_role();
         self.review_gate();
         self.review_waiters();
         self.review_clients();

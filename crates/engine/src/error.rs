@@ -54,6 +54,37 @@ command_errors! {
     TimeoutNegative => "ERR timeout is negative",
     TimeoutOutOfRange => "ERR timeout is out of range",
 
+    // Replication
+    NoReplication => "ERR this server has no network, and cannot replicate",
+    ReadOnlyReplica => "READONLY You can't write against a read only replica.",
+    TooFewReplicas => "NOREPLICAS Not enough good replicas to write.",
+    PrimaryDown => "MASTERDOWN Link with MASTER is down and replica-serve-stale-data is set to 'no'.",
+    StaleInScript => "ERR Can not execute the command on a stale replica",
+    Demoted => "UNBLOCKED force unblock from blocking operation, instance state changed (master -> replica?)",
+    BadPrimaryPort => "ERR Invalid master port",
+    BadPrimaryHost => "ERR Invalid master host",
+    BadAnnouncedHost => "ERR REPLCONF ip-address is neither an address nor a host name",
+    BadReplicaVersion => "ERR Unrecognized version format",
+    NoSnapshotFilter => "ERR Missing rdb-filter-only values",
+    FilteredStream => "ERR Filtered replica requires the rdb-only option",
+    SyncWithoutLink => "NOMASTERLINK Can't SYNC while not connected with my master",
+    SyncDuringFailover => "NOMASTERLINK Can't SYNC while failing over",
+    TakeOverOnPrimary => "ERR PSYNC FAILOVER can't be sent to a master.",
+    TakeOverOfOtherHistory => "ERR PSYNC FAILOVER replid must match my replid.",
+    RoleDuringFailover => "ERR REPLICAOF not allowed while failing over.",
+    NoFailover => "ERR No failover in progress.",
+    FailoverInProgress => "ERR FAILOVER already in progress.",
+    FailoverTimeout => "ERR FAILOVER timeout must be greater than 0",
+    FailoverOnReplica => "ERR FAILOVER is not valid when server is a replica.",
+    FailoverWithoutReplicas => "ERR FAILOVER requires connected replicas.",
+    FailoverForcedBlindly => "ERR FAILOVER with force option requires both a timeout and target HOST and IP.",
+    FailoverToStranger => "ERR FAILOVER target HOST and PORT is not a replica.",
+    FailoverTargetOffline => "ERR FAILOVER target replica is not online.",
+    WaitOnReplica => "ERR WAIT cannot be used with replica instances. Please also note that since Redis 4.0 if a replica \
+        is configured to be writable (which is not the default) writes to replicas are just local and are not propagated.",
+    WaitAofOnReplica => "ERR WAITAOF cannot be used with replica instances. Please also note that writes to replicas are \
+        just local and are not propagated.",
+
     // Strings
     IncrementOverflow => "ERR increment or decrement would overflow",
     IncrementNotFinite => "ERR increment would produce NaN or Infinity",
@@ -320,7 +351,7 @@ command_errors! {
     // Persistence
     Loading => "LOADING Redis is loading the dataset in memory",
     NoStorage => "ERR this server keeps no files",
-    NoEffect => "ERR this command changes no data, and has no place in an append-only file",
+    NoEffect => "ERR this command changes no data, and has no place in an append-only file or a stream",
     SaveFailed => "ERR",
     SaveInProgress => "ERR Background save already in progress",
     RewriteInProgress => "ERR Background append only file rewriting already in progress",

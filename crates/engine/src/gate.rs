@@ -32,8 +32,8 @@ pub(crate) struct Gate {
     /// Whether the journal's reader keeps a whole copy of the data, so that a cut can be safe.
     pub(crate) is_backed: AtomicBool,
     sleepers: Mutex<Sleepers>,
-    /// Wakes the journal's reader.
-    pub(crate) bell: Mutex<Option<Waker>>,
+    /// Wake the journal's readers.
+    pub(crate) bells: Mutex<[Option<Waker>; 2]>,
 }
 
 #[derive(Default)]
@@ -104,7 +104,7 @@ impl Gate {
     }
 
     pub(crate) fn ring(&self) {
-        self.bell.lock().iter().for_each(Waker::wake_by_ref);
+        self.bells.lock().iter().flatten().for_each(Waker::wake_by_ref);
     }
 
     pub(crate) fn is_awaited(&self) -> bool {
@@ -119,7 +119,7 @@ impl Gate {
         woken.into_iter().for_each(|(_, waker)| waker.wake());
     }
 
-    /// The journal's reader answers the waiter on its next round after the cut is stored.
+    /// The reader for storage reviews the waiter on its next round after the cut is stored.
     pub(crate) fn add_waiter(&self, cut: u64, waiter: &Arc<Waiter>) {
         let waiters = &mut self.sleepers.lock().waiters;
         if waiters.len() == waiters.capacity() {

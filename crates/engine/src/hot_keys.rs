@@ -88,9 +88,9 @@ impl Context<'_> {
             (recent.samples, recent.gap) = (0, 1);
             recent.advance(now_ms);
         }
-        recent.samples += usize::from(command.keys.is_empty() || self.db.is_replaying);
+        recent.samples += usize::from(command.keys.is_empty() || self.db.is_loading);
         // A script's keys count as its commands use them.
-        if !command.runs_script() && !self.db.is_replaying {
+        if !command.runs_script() && !self.db.is_loading {
             let (slice, weight) = (recent.slice as usize % SLICES, recent.gap);
             for_each_use(command, args, |key, writes| {
                 recent.samples += 1;

@@ -7,6 +7,7 @@ use std::time::Duration;
 
 use ochre_values::DueCursor;
 
+use crate::client::Part;
 use crate::db::Db;
 use crate::diagnostics::Diagnostics;
 use crate::engine::{Conditions, Engine};
@@ -82,6 +83,9 @@ impl Housekeeper {
     fn expire(&mut self) -> bool {
         let Lane { share, recorder, settings, .. } = &mut self.lane;
         let mut db = Db::new(&self.engine, share, recorder, DbId::default());
+        if settings.standing.is_replica {
+            return db.expire_local_keys(settings);
+        }
         let (mut due_tables, mut has_backlog) = (Vec::new(), false);
         for shard in (0..KEY_SHARDS).map(ShardId) {
             if db.held.lock(&[shard]).is_ok() {
@@ -104,13 +108,13 @@ impl Housekeeper {
                     }
                     settings.refresh(&self.engine);
                     db.begin(settings.notify_keyspace_events);
-                    if db.conditions.intersects(Conditions::FROZEN | Conditions::LOADING) {
+                    if db.hides_expired() || db.conditions.contains(Conditions::LOADING) {
                         db.leave();
                         return false;
                     }
                     let Diagnostics { is_expiry_off, is_housekeeping_off, .. } = &self.engine.diagnostics;
                     let is_off = [is_expiry_off, is_housekeeping_off].iter().any(|it| it.load(Ordering::Relaxed));
-                    if is_off || db.conditions.contains(Conditions::PAUSED) {
+                    if is_off {
                         db.leave();
                         return false;
                     }
@@ -138,7 +142,7 @@ impl Housekeeper {
         for client in if timeout_ms > 0 { self.engine.clients.all() } else { Vec::new() } {
             let details = client.details();
             let is_waiting = details.is_subscribed() || details.is_blocked() || details.is_monitor;
-            if now_ms - details.active_ms > timeout_ms && !is_waiting {
+            if now_ms - details.active_ms > timeout_ms && !is_waiting && details.part == Part::Client {
                 drop(details);
                 client.kill(&self.engine);
             }

@@ -5,17 +5,13 @@
 //! batch, the lane's last stamp and those shards' last stamps. It leaves that stamp on all the shards. Two units that
 //! depend on each other share a shard, so their stamps are in the order in which they ran.
 //!
-//! The [`Sequencer`] holds all buffers at once and empties them. A unit is appended before any that depends on it can
+//! A [`Sequencer`] holds all buffers at once and empties them. A unit is appended before any that depends on it can
 //! start, so such a *cut* never has the second without the first. Merged by stamp, each prefix of the cuts replays to
 //! a state that the server passed through, up to the order of independent writes.
 
-use std::cmp::Reverse;
-use std::collections::BinaryHeap;
-use std::collections::binary_heap::PeekMut;
-use std::mem;
+mod sequencer;
+
 use std::ops::Range;
-use std::sync::Arc;
-use std::sync::atomic::Ordering;
 use std::task::Waker;
 
 use ochre_rdb::aof::SELECT_IN_TRANSACTION;
@@ -23,27 +19,14 @@ use ochre_resp::encode;
 use ochre_values::size_class;
 use parking_lot::Mutex;
 
-use crate::engine::{Engine, Recording};
+pub(crate) use self::sequencer::Readers;
+pub use self::sequencer::{Cut, Sequencer};
+use crate::engine::Engine;
 use crate::key::{DbId, Slot};
-use crate::lane::Lane;
 use crate::memory::Overhead;
 
 /// Past this, the lane's writers wait for the next cut before they lock anything.
 const MAX_BUFFER_BYTES: usize = 8 << 20;
-
-/// The journal's one reader. Effects are recorded for as long as it exists.
-pub struct Sequencer {
-    engine: Arc<Engine>,
-    taken: Vec<Records>,
-}
-
-/// The units recorded since the previous cut, in order.
-pub struct Cut<'a> {
-    number: u64,
-    lanes: &'a [Records],
-    /// The stamp, lane and index of each lane's next record.
-    heads: BinaryHeap<Reverse<(u64, usize, usize)>>,
-}
 
 /// The effects of one command or transaction, which must be applied together.
 #[derive(Clone, Copy)]
@@ -92,120 +75,6 @@ pub struct Encoder {
     offset: u64,
 }
 
-impl Sequencer {
-    /// Turns the journal on, between two commands, unless it is on already. This blocks until a barrier is reached.
-    pub fn start(engine: &Arc<Engine>) -> Option<Self> {
-        let was_on = switch(engine, true);
-        (!was_on).then(|| Self { engine: Arc::clone(engine), taken: Vec::new() })
-    }
-
-    /// Takes all that has been recorded, and lets writers that were waiting for room go on.
-    pub fn cut(&mut self) -> Cut<'_> {
-        let number = take_buffers(&self.engine, &mut self.taken);
-        let heads = self
-            .taken
-            .iter()
-            .enumerate()
-            .filter_map(|(lane, taken)| Some(Reverse((taken.records.first()?.stamp, lane, 0))));
-        Cut { number, heads: heads.collect(), lanes: &self.taken }
-    }
-
-    /// Has `waker` woken when there is something new to cut, or a client starts waiting in WAITAOF.
-    pub fn wake_on_records(&self, waker: Waker) {
-        *self.engine.gate.bell.lock() = Some(waker);
-    }
-
-    /// Says that the reader now keeps a whole copy of the data, and will call [`Sequencer::declare_safe`]. Under
-    /// `appendfsync always`, output waits for that from now on. This blocks until a barrier is reached.
-    pub fn offer_durability(&self) {
-        Lane::new(&self.engine).in_barrier(&self.engine, |_, _| {
-            self.engine.gate.is_backed.store(true, Ordering::Relaxed);
-            self.engine.review_gate();
-        });
-    }
-
-    /// Says that the cuts up to this one will survive a crash.
-    pub fn declare_safe(&self, cut: u64) {
-        self.engine.gate.open(cut);
-        self.engine.gate.take_waiters(cut).iter().for_each(|waiter| _ = waiter.end_wait(&self.engine));
-    }
-
-    /// Whether a client waits for a cut to be safe.
-    pub fn is_awaited(&self) -> bool {
-        self.engine.gate.is_awaited()
-    }
-}
-
-impl Drop for Sequencer {
-    fn drop(&mut self) {
-        switch(&self.engine, false);
-    }
-}
-
-/// Returns the previous setting.
-fn switch(engine: &Engine, on: bool) -> bool {
-    Lane::new(engine).in_barrier(engine, |_, _| {
-        let (gate, was_on) = (&engine.gate, engine.hot.recording().contains(Recording::JOURNAL));
-        engine.hot.set_recording(Recording::JOURNAL, on);
-        if !on {
-            gate.is_backed.store(false, Ordering::Relaxed);
-            engine.review_gate();
-            *gate.bell.lock() = None;
-            gate.open(take_buffers(engine, &mut Vec::new()));
-            [Overhead::Journal, Overhead::Log].into_iter().for_each(|overhead| engine.set_overhead(overhead, 0));
-        }
-        was_on
-    })
-}
-
-/// Returns the number of the cut.
-fn take_buffers(engine: &Engine, taken: &mut Vec<Records>) -> u64 {
-    let lanes = engine.lanes.read();
-    taken.iter_mut().for_each(Records::clear);
-    taken.resize_with(lanes.len(), Records::default);
-    let mut buffers: Vec<_> = lanes.iter().map(|lane| lane.journal.0.lock()).collect();
-    let (mut waiting, mut bytes) = (Vec::new(), 0);
-    for (buffer, taken) in buffers.iter_mut().zip(taken) {
-        mem::swap(&mut buffer.records, taken);
-        waiting.append(&mut buffer.waiting);
-        bytes += buffer.records.heap_bytes() + taken.heap_bytes();
-    }
-    engine.set_overhead(Overhead::Journal, bytes);
-    let number = engine.gate.taken.fetch_add(1, Ordering::Relaxed) + 1;
-    drop(buffers);
-    waiting.into_iter().for_each(Waker::wake);
-    number
-}
-
-impl Cut<'_> {
-    /// Cuts are numbered in order, from 1.
-    pub fn number(&self) -> u64 {
-        self.number
-    }
-
-    /// The length of all its commands.
-    pub fn bytes(&self) -> usize {
-        self.lanes.iter().map(|lane| lane.bytes.len()).sum()
-    }
-}
-
-impl<'a> Iterator for Cut<'a> {
-    type Item = Unit<'a>;
-
-    #[inline]
-    fn next(&mut self) -> Option<Unit<'a>> {
-        let mut head = self.heads.peek_mut()?;
-        let Reverse((stamp, lane, start)) = *head;
-        let Records { bytes, records } = &self.lanes[lane];
-        let end = start + records[start..].iter().take_while(|record| record.stamp == stamp).count();
-        match records.get(end) {
-            Some(next) => *head = Reverse((next.stamp, lane, end)),
-            None => _ = PeekMut::pop(head),
-        }
-        Some(Unit { bytes, records: &records[start..end] })
-    }
-}
-
 impl<'a> Unit<'a> {
     /// Whether this is no effect, but the place where a marked snapshot began.
     #[inline]
@@ -251,6 +120,11 @@ impl Encoder {
             encode::command(out, &["EXEC"]);
         }
         self.offset += (out.len() - start) as u64;
+    }
+
+    /// Has the next effect come with a SELECT, for a reader that starts here.
+    pub fn forget_database(&mut self) {
+        self.selected = None;
     }
 
     /// The length of the stream so far.

@@ -19,6 +19,7 @@ use crate::hot_keys::{ProfileShare, Sampler};
 use crate::journal::{Buffer, Recorder};
 use crate::key::DbId;
 use crate::memory::Evictor;
+use crate::replication::Standing;
 use crate::session::Lookahead;
 use crate::snapshot::HandOver;
 use crate::stats::{Resolution, Stats};
@@ -55,6 +56,11 @@ pub(crate) struct Settings {
     /// Whether a new connection must log in.
     pub(crate) needs_login: bool,
     pub(crate) names: &'static Names,
+    pub(crate) standing: Standing,
+    /// `maxmemory`, or zero where that is not enforced.
+    pub(crate) memory_limit: u64,
+    /// Whether a write may have to take the dispatcher's careful path, for that limit or for the role.
+    pub(crate) guards_writes: bool,
     /// A command that takes this long may belong in the slow log or the latency monitor.
     pub(crate) slow_ticks: u64,
     pub(crate) resolution: Resolution,
@@ -160,8 +166,12 @@ impl Settings {
             u64::try_from(config.slowlog_log_slower_than).ok().map(Duration::from_micros),
             Some(Duration::from_millis(config.latency_monitor_threshold)).filter(|threshold| !threshold.is_zero()),
         ];
+        let (standing, memory_limit) = (Standing::of(engine, &config), crate::memory::limit_of(&config));
         Self {
             version,
+            standing,
+            memory_limit,
+            guards_writes: memory_limit != 0 || standing.is_replica,
             needs_login: !users.default_user().is_open(),
             users,
             names: engine.names.get().map_or(&Table::of(&config).names, |[for_clients, _]| for_clients),

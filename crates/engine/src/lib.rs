@@ -29,6 +29,7 @@ mod observers;
 mod pause;
 mod pubsub;
 mod reclaim;
+mod replication;
 mod reply;
 mod script;
 mod sentinel;
@@ -54,6 +55,11 @@ pub use lane::Lane;
 pub use loading::{Arrival, Inserter, Loading, ReplayFailure, Replayer};
 pub use memory::{Defragmenter, Meter, Overhead};
 pub use pause::WriteStop;
+pub use replication::{
+    Applier, ApplyFailure, BacklogStatus, Barrier, Contents, Copies, FailoverPhase, FailoverPlan, LinkPhase,
+    LinkStatus, Position, ReplicaPhase, ReplicaStatus, Replication, ReplicationCounts, ReplicationId,
+    ReplicationStatus, SyncRequest, SyncStart,
+};
 pub use sentinel::Sentinel;
 pub use session::{Next, Progress, Refusal, Session};
 pub use snapshot::{DbSize, Snapshot};

@@ -19,6 +19,7 @@ pub struct Loading {
     engine: Arc<Engine>,
     loaded_keys: AtomicU64,
     expired_keys: AtomicU64,
+    is_called_off: bool,
 }
 
 /// What keys are loaded from.
@@ -70,7 +71,17 @@ impl Loading {
             engine.hot.set_condition(Conditions::LOADING, true);
             was_loading
         });
-        (!was_loading).then(|| Self { engine: Arc::clone(engine), loaded_keys: 0.into(), expired_keys: 0.into() })
+        (!was_loading).then(|| Self {
+            engine: Arc::clone(engine),
+            loaded_keys: 0.into(),
+            expired_keys: 0.into(),
+            is_called_off: false,
+        })
+    }
+
+    /// Ends a load that has changed nothing, so that what was unsaved stays so.
+    pub fn call_off(mut self) {
+        self.is_called_off = true;
     }
 
     /// Removes all keys and functions.
@@ -96,7 +107,9 @@ impl Loading {
 
 impl Drop for Loading {
     fn drop(&mut self) {
-        self.engine.note_saved(self.engine.sum(|stats| &stats.changes));
+        if !self.is_called_off {
+            self.engine.note_saved(self.engine.sum(|stats| &stats.changes));
+        }
         self.engine.hot.set_condition(Conditions::LOADING, false);
     }
 }
@@ -107,7 +120,7 @@ impl Inserter<'_> {
         let (engine, arrival) = (&*self.loading.engine, self.arrival);
         let Lane { share, recorder, settings, .. } = &mut self.lane;
         let mut db = Db::new(engine, share, recorder, DbId::default());
-        (db.is_replaying, db.held.patient) = (true, true);
+        (db.is_replaying, db.is_loading, db.held.patient) = (true, true, true);
         let (mut queue, mut loaded, mut expired) = (Queue::default(), 0, 0);
         batch.decode(&settings.limits(), |item| match item {
             Item::Key { db: number, entry, .. } if number >= settings.databases.into() => {

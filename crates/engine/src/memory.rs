@@ -16,7 +16,7 @@ mod usage;
 use std::sync::atomic::{AtomicBool, AtomicI64, AtomicU64, Ordering};
 use std::time::Duration;
 
-use ochre_config::MaxmemoryPolicy;
+use ochre_config::{Config, MaxmemoryPolicy};
 use parking_lot::Mutex;
 
 pub(crate) use self::adaptive::Ghosts;
@@ -40,7 +40,7 @@ use crate::session::Next;
 #[derive(Default)]
 pub(crate) struct Budget {
     /// For each [`Overhead`].
-    overhead_bytes: [AtomicU64; 3],
+    overhead_bytes: [AtomicU64; 4],
     /// Evicted values that a snapshot or a reply still shares. They count as freed, or more would go in their place.
     pub(crate) lingering: Mutex<Vec<Counted>>,
     /// Since when, in Unix milliseconds, eviction has been failing to reach the limit, or zero.
@@ -61,6 +61,8 @@ pub enum Overhead {
     Log,
     /// An estimate of the flushed keys that a snapshot has yet to save.
     Flushed,
+    /// What replicas have yet to be sent, beyond `repl-backlog-size`.
+    Replicas,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -83,6 +85,10 @@ impl Engine {
 
     pub(crate) fn add_overhead(&self, overhead: Overhead, bytes: usize) {
         self.budget.overhead_bytes[overhead as usize].fetch_add(bytes as u64, Ordering::Relaxed);
+    }
+
+    pub(crate) fn remove_overhead(&self, overhead: Overhead, bytes: usize) {
+        self.budget.overhead_bytes[overhead as usize].fetch_sub(bytes as u64, Ordering::Relaxed);
     }
 
     pub(crate) fn bytes_of(&self, overhead: Overhead) -> u64 {
@@ -134,21 +140,24 @@ impl Engine {
 }
 
 impl Context<'_> {
-    /// Whether a request must go through [`Context::make_room`].
+    /// Whether a request must go through [`Context::make_room`], or be checked against the role.
     #[inline(always)]
-    pub(crate) fn needs_room(&self, command: &Command) -> bool {
-        command.is(Flags::WRITE | Flags::MAY_REPLICATE) && self.config.maxmemory != 0 && self.is_tight()
+    pub(crate) fn needs_care(&self, command: &Command) -> bool {
+        command.is(Flags::WRITE | Flags::MAY_REPLICATE) && self.config.guards_writes && self.is_guarded()
     }
 
     #[inline(never)]
-    fn is_tight(&self) -> bool {
-        self.engine.excess_bytes(self.config.maxmemory) > 0 || self.engine.budget.is_crowded.load(Ordering::Relaxed)
+    fn is_guarded(&self) -> bool {
+        if self.config.standing.is_replica {
+            return !self.db.is_replaying;
+        }
+        self.engine.excess_bytes(self.config.memory_limit) > 0 || self.engine.budget.is_crowded.load(Ordering::Relaxed)
     }
 
     /// Evicts for a request that holds no lock yet, and notes whether it lacks memory. With an `Err`, it must wait.
     pub(crate) fn make_room(&mut self, command: &Command, args: Args<'_>) -> Result<(), Next> {
         let may_grow = command.is(Flags::WRITE | Flags::MAY_REPLICATE) || self.session.transaction.is_some();
-        if self.config.maxmemory == 0 || !may_grow || self.db.is_replaying {
+        if self.config.memory_limit == 0 || !may_grow || self.db.is_replaying {
             return Ok(());
         }
         if self.engine.budget.is_crowded.load(Ordering::Relaxed) && self.flags_of(command).contains(Flags::DENYOOM) {
@@ -162,7 +171,7 @@ impl Context<'_> {
     /// The most that a request may build from a size that it claims. Eviction could never make room for more.
     #[inline]
     pub(crate) fn max_value_bytes(&self) -> usize {
-        let limit = usize::try_from(self.config.maxmemory).ok().filter(|&limit| limit != 0 && !self.db.is_replaying);
+        let limit = usize::try_from(self.config.memory_limit).ok().filter(|&limit| limit != 0 && !self.db.is_replaying);
         limit.unwrap_or(usize::MAX)
     }
 
@@ -171,11 +180,11 @@ impl Context<'_> {
     pub(crate) fn restore_room(&mut self) {
         #[inline(never)]
         fn restore(cx: &mut Context<'_>) {
-            if cx.engine.budget.behind_since_ms.load(Ordering::Relaxed) == 0 && !cx.db.is_replaying {
+            if cx.engine.budget.behind_since_ms.load(Ordering::Relaxed) == 0 && !cx.db.is_loading {
                 cx.db.evict(cx.config, 0);
             }
         }
-        if self.config.maxmemory != 0 {
+        if self.config.memory_limit != 0 {
             restore(self);
         }
     }
@@ -186,7 +195,7 @@ impl Db<'_> {
     /// lock held. It never waits for one.
     #[inline]
     pub(crate) fn evict(&mut self, settings: &Settings, min_bytes: u64) -> Room {
-        let is_within = settings.maxmemory == 0 || self.engine.excess_bytes(settings.maxmemory) == 0;
+        let is_within = settings.memory_limit == 0 || self.engine.excess_bytes(settings.memory_limit) == 0;
         let room = if is_within { Room::Enough } else { self.evict_excess(settings, min_bytes) };
         self.engine.note_room(room, self.now_ms());
         room
@@ -212,7 +221,7 @@ impl Db<'_> {
                 Outcome::Obstructed => break Room::Coming,
                 Outcome::Exhausted => break Room::None,
             }
-            if engine.excess_bytes(settings.maxmemory) == 0 {
+            if engine.excess_bytes(settings.memory_limit) == 0 {
                 break Room::Enough;
             }
             if tries.next().is_some_and(|tries| tries.is_multiple_of(EVICTIONS_PER_LAP)) && elapsed() >= patience {
@@ -232,6 +241,11 @@ impl Db<'_> {
         self.restart_lap();
         room
     }
+}
+
+/// A replica leaves eviction to its primary, unless it is told otherwise.
+pub(crate) fn limit_of(config: &Config) -> u64 {
+    if config.replicaof.is_some() && config.replica_ignore_maxmemory { 0 } else { config.maxmemory }
 }
 
 /// `max_bytes` is from [`Context::max_value_bytes`].

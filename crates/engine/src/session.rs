@@ -17,10 +17,10 @@ use self::batch::Batch;
 use self::dispatch::Retry;
 use self::limits::Usage;
 pub(crate) use self::prefetch::Prefetcher;
-pub(crate) use self::state::{Replies, State};
+pub(crate) use self::state::{Replies, State, Transaction};
 use crate::acl::User;
 use crate::client::memory::IDLE_BYTES;
-use crate::client::{Client, ClientId, Peer};
+use crate::client::{Client, ClientId, Part, Peer};
 use crate::command::TABLE;
 use crate::context::Context;
 use crate::db::Db;
@@ -28,7 +28,9 @@ use crate::engine::Engine;
 use crate::engine::{Conditions, Recording};
 use crate::error::CommandError;
 use crate::gate::Hold;
+use crate::key::DbId;
 use crate::lane::Lane;
+use crate::replication::SyncRequest;
 use crate::reply::Reply;
 use crate::stats::Counter;
 
@@ -123,8 +125,53 @@ impl Session {
     pub(crate) fn for_replay(engine: &Arc<Engine>) -> Self {
         let client = Client::new(Weak::new(), ClientId(u64::MAX), Peer::default(), Waker::noop().clone(), 0);
         let mut state = State::new(Arc::new(client), Arc::new(User::unrestricted(b"")), true);
-        state.is_replaying = true;
+        (state.is_replaying, state.is_loading) = (true, true);
         Self::with_state(engine, state)
+    }
+
+    /// One for a primary's stream, which goes on from `offset`. No limit applies to it.
+    pub(crate) fn for_primary(engine: &Arc<Engine>, peer: Peer, waker: Waker, offset: u64, db: DbId) -> Self {
+        let client = engine.clients.add(engine, peer, waker, usize::MAX).expect("there is no limit");
+        client.details().part = Part::Primary;
+        let mut state = State::new(client, Arc::new(User::unrestricted(b"")), true);
+        (state.is_replaying, state.first_offset, state.db) = (true, offset, db);
+        Self::with_state(engine, state)
+    }
+
+    pub(crate) fn state(&self) -> &State {
+        &self.state
+    }
+
+    pub(crate) fn drop_output(&mut self, lane: &mut Lane) -> &mut State {
+        self.reply.discard(&mut lane.spare_output);
+        &mut self.state
+    }
+
+    /// After [`Next::Finish`]: what the client wants instead of being closed, if it has sent SYNC or PSYNC. The session
+    /// executes nothing more then, but stands for the connection among the clients.
+    pub fn become_replica(&mut self) -> Option<SyncRequest> {
+        let request = self.state.sync_request.take().filter(|_| self.state.has_asked_for_sync && !self.is_killed())?;
+        self.state.client.details().part = Part::Replica;
+        Some(*request)
+    }
+
+    pub fn peer(&self) -> &Peer {
+        &self.state.client.peer
+    }
+
+    /// Whether the connection must be closed at once. The session's waker is woken when it comes to that.
+    pub fn is_killed(&self) -> bool {
+        self.state.client.is_killed()
+    }
+
+    /// Tells CLIENT LIST what a replica's connection has carried.
+    pub fn note_traffic(&self, bytes_in: usize, bytes_out: usize) {
+        let mut details = self.state.client.details();
+        details.traffic.bytes_in += bytes_in as u64;
+        details.traffic.bytes_out += bytes_out as u64;
+        if bytes_in > 0 {
+            details.active_ms = self.engine.read_clock_ms();
+        }
     }
 
     fn with_state(engine: &Arc<Engine>, state: State) -> Self {
@@ -134,8 +181,7 @@ impl Session {
 
     /// Drops the replies of a replay, and gives the error that ends it, if there is one.
     pub(crate) fn settle_replay(&mut self, lane: &mut Lane, next: Next) -> Option<Box<[u8]>> {
-        self.reply.discard(&mut lane.spare_output);
-        self.state.replay_error.take().or_else(|| match next {
+        self.drop_output(lane).replay_error.take().or_else(|| match next {
             Next::Wait(_) if self.state.blocked.is_none() => {
                 std::thread::yield_now();
                 None
@@ -163,14 +209,24 @@ impl Session {
         reply.max_bytes = state.client.max_output(&lane.settings).filter(|_| !state.is_replaying).map(|limit| limit.0);
         let mut db = Db::new(engine, &lane.share, &mut lane.recorder, state.db);
         (db.touches, db.writer, db.is_replaying) = (!state.no_touch, Some(state.client.id), state.is_replaying);
-        (db.held.is_interruptible, db.awaited_cut) = (true, state.awaited_cut);
+        (db.held.is_interruptible, db.awaited_cut, db.is_loading) = (true, state.awaited_cut, state.is_loading);
         let (config, rng, command) = (&mut lane.settings, &mut lane.rng, &TABLE.commands()[0]);
-        let mut cx =
-            Context { engine, db, reply, session: state, config, rng, command, is_nested: false, unshown_script: None };
+        let mut cx = Context {
+            engine,
+            db,
+            reply,
+            session: state,
+            config,
+            rng,
+            command,
+            is_nested: false,
+            consumed: 0,
+            request_len: 0,
+            unshown_script: None,
+        };
 
-        let mut consumed = 0;
-        let next = run(&mut cx, parser, retry, &mut lane.lookahead, input, &mut consumed);
-        let now_ms = cx.db.now_ms();
+        let next = run(&mut cx, parser, retry, &mut lane.lookahead, input);
+        let (now_ms, consumed) = (cx.db.now_ms(), cx.consumed);
         cx.session.db = cx.db.id;
         cx.session.written_cut = cx.session.written_cut.max(cx.db.written_cut);
         if cx.db.awaited_cut > cx.session.awaited_cut && !engine.gate.is_safe(cx.db.awaited_cut) {
@@ -244,14 +300,7 @@ impl Drop for Session {
 }
 
 #[inline(always)]
-fn run(
-    cx: &mut Context<'_>,
-    parser: &mut Parser,
-    retry: &mut Retry,
-    ahead: &mut Lookahead,
-    input: &[u8],
-    consumed: &mut usize,
-) -> Next {
+fn run(cx: &mut Context<'_>, parser: &mut Parser, retry: &mut Retry, ahead: &mut Lookahead, input: &[u8]) -> Next {
     let start_ms = cx.db.now_ms();
     for round in 0..BATCHES_PER_TURN {
         if cx.session.client.is_killed() {
@@ -263,7 +312,7 @@ fn run(
         if let Some(next) = cx.session.pause(cx.engine, cx.reply) {
             return next;
         }
-        if *consumed == input.len() {
+        if cx.consumed == input.len() {
             return Next::Read;
         }
         if round > 0 {
@@ -275,10 +324,10 @@ fn run(
         cx.restore_room();
         let mut inline = Vec::new();
         let mut batch = std::mem::take(&mut ahead.spare);
-        let parsed = batch.parse(cx, &mut ahead.prefetcher, parser, &input[*consumed..], &mut inline);
+        let parsed = batch.parse(cx, &mut ahead.prefetcher, parser, &input[cx.consumed..], &mut inline);
         ahead.prefetcher.load(cx.engine, cx.db.id);
         let outcome = match parsed {
-            Ok(()) => run_batch(cx, retry, &batch, consumed),
+            Ok(()) => run_batch(cx, retry, &batch),
             Err(error) => {
                 tracing::debug!("Closing client {}: {error}", cx.session.client.id.0);
                 cx.refuse(&CommandError::quoting(&[b"ERR ", &error.message()]));
@@ -295,14 +344,15 @@ fn run(
 }
 
 #[inline(always)]
-fn run_batch(cx: &mut Context<'_>, retry: &mut Retry, batch: &Batch<'_>, consumed: &mut usize) -> Result<(), Next> {
+fn run_batch(cx: &mut Context<'_>, retry: &mut Retry, batch: &Batch<'_>) -> Result<(), Next> {
     if batch.is_empty() {
         return Err(Next::Read);
     }
     cx.db.restart_lap();
     for (command, args, len) in batch.requests() {
+        cx.request_len = len;
         dispatch::dispatch(cx, retry, command, args)?;
-        *consumed += len;
+        cx.consumed += len;
         if cx.session.blocked.is_some() || cx.session.is_closing {
             break;
         }

@@ -15,13 +15,13 @@ use ochre_rdb::{PIECE_BYTES, Style};
 use ochre_values::{Entry, Table};
 use parking_lot::Mutex;
 
-use crate::db::Db;
 use crate::engine::{Engine, Recording};
 use crate::key::{DbId, KEY_SHARDS};
 use crate::lane::Lane;
 use crate::lock::ShardId;
 use crate::memory::{Meter, Overhead};
 use crate::reclaim;
+use crate::replication::{Barrier, Position};
 
 /// A walk over the keys of one moment. Only one may exist at a time. Dropping it early takes as long as its buckets do.
 pub struct Snapshot {
@@ -35,6 +35,7 @@ pub struct Snapshot {
     functions: Vec<Box<[u8]>>,
     sizes: Vec<DbSize>,
     changes: i64,
+    position: Option<Position>,
     style: Style,
     meter: Option<Meter>,
 }
@@ -65,20 +66,24 @@ const MAX_LOCKED_BYTES: usize = 512;
 impl Snapshot {
     /// Blocks until a barrier is reached.
     pub fn start(engine: &Arc<Engine>) -> Self {
-        Self::start_with(engine, |_| {})
+        Self::start_at(engine, |barrier| engine.replication().ok()?.position(barrier))
     }
 
-    /// Also leaves a mark in the journal, between the units that the snapshot includes and those that it does not.
+    /// Leaves a mark in the journal, between the units that the snapshot includes and those that it does not.
     pub fn start_marked(engine: &Arc<Engine>) -> Self {
-        Self::start_with(engine, |db| db.mark_journal())
+        Self::start_at(engine, |barrier| {
+            barrier.db.mark_journal();
+            None
+        })
     }
 
-    fn start_with(engine: &Arc<Engine>, mark: impl FnOnce(&mut Db<'_>)) -> Self {
+    /// `locate` runs at the moment of the snapshot, and gives its [`Snapshot::position`].
+    pub fn start_at(engine: &Arc<Engine>, locate: impl FnOnce(&mut Barrier<'_, '_>) -> Option<Position>) -> Self {
         Lane::new(engine).in_barrier(engine, |db, settings| {
             assert!(!engine.hot.recording().contains(Recording::SNAPSHOT), "one snapshot is taken at a time");
             engine.hot.set_recording(Recording::SNAPSHOT, true);
             db.held.iter_mut().flat_map(|shard| shard.tables_mut()).for_each(|(db, table)| table.start_saving(db.0));
-            mark(db);
+            let position = locate(&mut Barrier { db });
             let sizes =
                 (0..settings.databases).map(DbId).map(|db| (db, engine.census(db))).filter(|(_, it)| it.keys > 0);
             Self {
@@ -92,6 +97,7 @@ impl Snapshot {
                     .map(|(db, it)| DbSize { db, keys: it.keys as u64, expiring: it.expiring as u64 })
                     .collect(),
                 changes: engine.sum(|stats| &stats.changes),
+                position,
                 style: settings.style(),
                 meter: engine.meter_for_snapshot(db.now_ms()),
             }
@@ -111,6 +117,11 @@ impl Snapshot {
     /// What to give [`Engine::note_saved`] once this is stored.
     pub fn changes(&self) -> i64 {
         self.changes
+    }
+
+    /// Where it stands in the stream of replication, if a replica could go on from there.
+    pub fn position(&self) -> Option<Position> {
+        self.position
     }
 
     pub fn style(&self) -> Style {

@@ -54,6 +54,8 @@ pub struct Exit {
     pub saves: Option<bool>,
     /// Whether to end even if data is lost.
     pub is_forced: bool,
+    /// Whether not to wait for replicas.
+    pub is_now: bool,
 }
 
 #[derive(Clone, Debug, Default)]
@@ -149,16 +151,12 @@ impl Engine {
 }
 
 impl Context<'_> {
-    /// Refuses a write, and the PING of a health check, while the disk fails.
-    pub(crate) fn check_disk(&self, command: &Command) -> Result<(), CommandError> {
-        if self.flags_of(command).contains(Flags::WRITE) || command.name == "ping" {
-            self.check_writable()
-        } else {
-            Ok(())
-        }
+    /// Why a client may not write, if it may not.
+    pub(crate) fn check_writable(&self) -> Result<(), CommandError> {
+        if self.db.is_replaying { Ok(()) } else { self.check_disk().and_then(|()| self.check_role()) }
     }
 
-    pub(crate) fn check_writable(&self) -> Result<(), CommandError> {
+    pub(crate) fn check_disk(&self) -> Result<(), CommandError> {
         let conditions = self.engine.hot.conditions();
         if conditions.contains(Conditions::SAVE_FAILED)
             && self.config.stop_writes_on_bgsave_error
@@ -173,11 +171,10 @@ impl Context<'_> {
         Ok(())
     }
 
-    /// Whether a command must get LOADING.
+    /// Whether a command must get LOADING or, if it is the primary's, wait.
     pub(crate) fn is_shut_out(&self, command: &Command) -> bool {
         self.engine.hot.conditions().contains(Conditions::LOADING)
-            && !self.db.is_replaying
-            && (!command.is(Flags::LOADING)
-                || command.name == "exec" && !self.session.transaction.iter().all(|it| it.all_have(Flags::LOADING)))
+            && !self.db.is_loading
+            && (self.db.is_replaying || !self.all_have(command, Flags::LOADING))
     }
 }

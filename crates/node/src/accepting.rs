@@ -4,7 +4,6 @@ use std::future::poll_fn;
 use std::io::{self, ErrorKind, Write};
 use std::net::SocketAddr;
 use std::os::fd::{AsFd, AsRawFd};
-use std::pin::Pin;
 use std::task::{Context, Poll, Waker};
 use std::time::Duration;
 
@@ -12,7 +11,6 @@ use nix::errno::Errno;
 use ochre_config::CertificateUser;
 use ochre_engine::{Peer, Refusal};
 use socket2::{SockRef, TcpKeepalive};
-use tokio::io::AsyncWrite;
 use tokio::net::{TcpListener, TcpStream, UnixListener, UnixStream};
 use tracing::{debug, info};
 
@@ -64,7 +62,7 @@ impl Reception {
             let Ok(stream) = stream.into_std() else { continue };
             let (address, local_address, descriptor) = (address.clone(), address.clone(), stream.as_raw_fd());
             let peer = Peer { address, local_address, descriptor, ..Peer::default() };
-            self.workers.assign(connection::serve(engine, peer, || UnixStream::from_std(stream)));
+            self.workers.assign(connection::serve(engine, peer, false, || UnixStream::from_std(stream)));
         }
     }
 
@@ -80,7 +78,7 @@ impl Reception {
             certificate_name: None,
         };
         if transport == Transport::Plain {
-            self.workers.assign(connection::serve(engine, peer, || TcpStream::from_std(stream)));
+            self.workers.assign(connection::serve(engine, peer, false, || TcpStream::from_std(stream)));
             return Ok(());
         }
         let Some(place) = self.handshakes.place().await else { return Ok(()) };
@@ -90,10 +88,7 @@ impl Reception {
             let Some(secured) = Box::pin(place.shake_hands(stream, &peer.address)).await else { return };
             let names_users = engine.config().tls_auth_clients_user == CertificateUser::CommonName;
             peer.certificate_name = secured.common_name.filter(|_| names_users);
-            let mut stream = secured.stream;
-            connection::serve(engine, peer, || Ok(&mut *stream)).await;
-            // One try at the closing alert, since a client that does not read must not keep its socket.
-            _ = Pin::new(&mut stream).poll_shutdown(&mut Context::from_waker(Waker::noop()));
+            connection::serve(engine, peer, true, || Ok(secured.stream)).await;
         });
         Ok(())
     }

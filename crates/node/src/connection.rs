@@ -9,13 +9,14 @@ use std::io::{self, IoSlice};
 use std::mem;
 use std::pin::{Pin, pin};
 use std::sync::Arc;
-use std::task::{Context, Poll, ready};
+use std::task::{Context, Poll, Waker, ready};
 use std::time::Duration;
 
 use ochre_engine::{Engine, Lane, Next, Peer, Refusal, Session};
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 use tokio::time::Sleep;
 
+use crate::replication::{Replicator, serve_replica};
 use crate::sys::allocator;
 
 const READ_BYTES: usize = 256 * 1024;
@@ -25,9 +26,13 @@ const MAX_CARRIED_BYTES: usize = 16 * 1024;
 const WRITE_BYTES_PER_TURN: usize = 128 * 1024;
 
 /// Serves a client until either side ends the connection. `register` runs on the worker, whose event loop it joins.
-pub(crate) async fn serve<S>(engine: &'static Arc<Engine>, peer: Peer, register: impl FnOnce() -> io::Result<S>)
-where
-    S: AsyncRead + AsyncWrite + Unpin,
+pub(crate) async fn serve<S>(
+    engine: &'static Arc<Engine>,
+    peer: Peer,
+    is_secured: bool,
+    register: impl FnOnce() -> io::Result<S>,
+) where
+    S: AsyncRead + AsyncWrite + Unpin + Send + 'static,
 {
     let Ok(mut stream) = register() else { return };
     let waker = poll_fn(|cx| Poll::Ready(cx.waker().clone())).await;
@@ -47,6 +52,15 @@ where
     };
     if let Err(error) = poll_fn(|cx| with_thread(engine, |thread| connection.poll(thread, cx))).await {
         tracing::debug!("A connection failed: {error}");
+    } else if let Some((request, replicator)) = connection.session.become_replica().zip(Replicator::of(engine)) {
+        let Connection { session, stream, unread, start, .. } = connection;
+        return Box::pin(serve_replica(replicator, (session, request), stream, unread[start..].to_vec())).await;
+    }
+    let Connection { session, mut stream, .. } = connection;
+    drop(session);
+    // One try at TLS's closing alert, since a client that does not read must not keep its socket.
+    if is_secured {
+        _ = Pin::new(&mut stream).poll_shutdown(&mut Context::from_waker(Waker::noop()));
     }
 }
 

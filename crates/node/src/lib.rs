@@ -4,12 +4,12 @@ mod accepting;
 mod connection;
 mod descriptors;
 mod error;
-#[allow(dead_code)]
 mod link;
 mod listeners;
 mod logging;
 mod persistence;
 mod process;
+mod replication;
 mod sentinel;
 mod sys;
 mod tls;
@@ -32,6 +32,7 @@ use crate::error::Doing;
 pub use crate::error::Error;
 use crate::listeners::{Listeners, Sockets};
 use crate::process::Process;
+use crate::replication::Replicator;
 use crate::workers::Workers;
 
 /// Clients are kept waiting for a load that ends within this time, rather than told LOADING.
@@ -65,6 +66,7 @@ pub fn serve(Loaded { mut config, file, mut notices }: Loaded) -> Result<(), Err
         return outcome;
     }
     let persistence = process.persist(&engine);
+    let replicator = Replicator::attach(&engine, persistence);
     let workers = Workers::start(&engine).doing(|| "start the workers".into())?;
     start_chores(&engine)?;
     let outcome = control.block_on(async {
@@ -74,9 +76,12 @@ pub fn serve(Loaded { mut config, file, mut notices }: Loaded) -> Result<(), Err
         let _socket_file = engine.config().unixsocket.clone().map(RemovedOnExit);
         let (loading, loader) = (Loading::begin(&engine).expect("nothing else loads yet"), Arc::clone(persistence));
         // After a failure the server must go on answering LOADING until it has ended.
+        let starter = Arc::clone(&replicator);
         let mut load = spawn_blocking(move || {
             let loading = ManuallyDrop::new(loading);
-            loader.open(&loading).map(|()| drop(ManuallyDrop::into_inner(loading)))
+            starter.start(loader.open(&loading)?)?;
+            drop(ManuallyDrop::into_inner(loading));
+            starter.start_following()
         });
         let joined = |outcome: Result<_, _>| outcome.expect("loading does not panic");
         let mut is_loaded = timeout(QUIET_LOAD, &mut load).await.ok().map(joined).transpose()?.is_some();
@@ -128,7 +133,7 @@ fn load_policy(config: &Config) -> Result<Policy, Error> {
 fn exit_of(flags: &[ShutdownFlag]) -> Exit {
     let has = |flag| flags.contains(&flag);
     let saves = (has(ShutdownFlag::Save) || has(ShutdownFlag::NoSave)).then(|| has(ShutdownFlag::Save));
-    Exit { saves, is_forced: has(ShutdownFlag::Force) }
+    Exit { saves, is_forced: has(ShutdownFlag::Force), is_now: has(ShutdownFlag::Now) }
 }
 
 fn start_chores(engine: &Arc<Engine>) -> Result<(), Error> {

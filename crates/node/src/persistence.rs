@@ -15,8 +15,10 @@ mod draft;
 mod exit;
 mod keeper;
 mod loading;
+mod position;
 mod saving;
 mod start_up;
+mod syncing;
 #[cfg(test)]
 mod tests;
 
@@ -40,6 +42,7 @@ use self::aof::Claim;
 pub(crate) use self::disk::{Disk, LocalDisk};
 use self::draft::Draft;
 use self::saving::{Progress, Purpose};
+pub(crate) use self::syncing::{Errand, Export, Import};
 
 pub(crate) struct Persistence {
     this: Weak<Self>,
@@ -69,6 +72,7 @@ struct State {
     is_held: bool,
     /// How often the append-only file has been turned off. A log from before the last time is only closed.
     stops: u64,
+    is_log_open: bool,
     /// What INFO shows, apart from what the other fields tell.
     status: StorageStatus,
 }
@@ -77,7 +81,7 @@ struct Running {
     job: Job,
     started_at: Instant,
     progress: Arc<Progress>,
-    /// Whether a command waits for its outcome.
+    /// Whether a command or a replica waits for its outcome.
     is_awaited: bool,
 }
 

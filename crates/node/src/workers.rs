@@ -14,7 +14,7 @@ use tokio::runtime::{Builder, Handle, Runtime, RuntimeFlavor};
 use crate::sys::allocator;
 
 /// Command handlers and their scripts recurse little, but a debug build's frames are large.
-const STACK_BYTES: usize = 8 << 20;
+pub(crate) const STACK_BYTES: usize = 8 << 20;
 /// Past this, a command keeps the event loop: every thread that the worker may have could be waiting for its locks.
 const MAX_WAIT_FOR_SPARE: Duration = Duration::from_secs(1);
 

@@ -149,6 +149,16 @@ impl Batch {
         self.bytes.is_empty()
     }
 
+    /// Shows `visit` the name and value of each property that it starts with, and decodes nothing else.
+    pub fn properties(&self, mut visit: impl FnMut(&[u8], &[u8])) {
+        let mut reader = Reader::new(&self.bytes);
+        while let Ok(Record::Property([name, value])) = Record::read(&mut reader, self.version)
+            && let (Ok(name), Ok(value)) = (name.word(), value.word())
+        {
+            visit(&name, &value);
+        }
+    }
+
     /// Shows `visit` each item. A fault that it returns is reported with the item's offset.
     pub fn decode(
         &self,

@@ -9,7 +9,7 @@ use crc_fast::{CrcAlgorithm, Digest, checksum, checksum_combine};
 use ochre_values::Entry;
 
 use crate::record::{DATABASE_SIZES, DEADLINE_MS, END, FREQUENCY, FUNCTION, IDLE_SECONDS, PROPERTY, SELECT, Usage};
-use crate::value::{Form, Style};
+use crate::value::{Form, Need, Style};
 use crate::version::{HEADER_LEN, Version};
 use crate::wire::{Compression, Drain, Writer, write_length, write_whole};
 
@@ -20,6 +20,7 @@ pub struct Encoder {
     selected: Option<u32>,
     redis_version: Version,
     needs_valkey: bool,
+    needs: Vec<(Need, Box<[u8]>)>,
 }
 
 /// The checksum of the records of a file, in the order in which they are written.
@@ -28,7 +29,14 @@ pub struct Seal(Digest);
 impl Encoder {
     pub fn new(style: Style) -> Self {
         let compression = style.compresses.then(Compression::new);
-        Self { style, compression, selected: None, redis_version: Version::SHARED, needs_valkey: false }
+        Self {
+            style,
+            compression,
+            selected: None,
+            redis_version: Version::SHARED,
+            needs_valkey: false,
+            needs: Vec::new(),
+        }
     }
 
     /// The oldest version that holds what has been written.
@@ -45,6 +53,12 @@ impl Encoder {
     pub fn absorb(&mut self, other: &Self) {
         self.redis_version = self.redis_version.max(other.redis_version);
         self.needs_valkey |= other.needs_valkey;
+        other.needs.iter().for_each(|(need, key)| self.note_need(*need, key));
+    }
+
+    /// What it takes to hold what has been written, each with the first key that shows it.
+    pub fn into_needs(self) -> Vec<(Need, Box<[u8]>)> {
+        self.needs
     }
 
     pub fn property(&mut self, name: &str, value: &str, out: &mut Vec<u8>) {
@@ -91,10 +105,17 @@ impl Encoder {
             Version::VALKEY => self.needs_valkey = true,
             version => self.redis_version = self.redis_version.max(version),
         }
+        form.need().into_iter().for_each(|need| self.note_need(need, entry.key()));
         out.push(form.number());
         let mut writer = Writer { out, compression: self.compression.as_mut(), drain };
         writer.string(entry.key())?;
         form.write(entry, &mut writer)
+    }
+
+    fn note_need(&mut self, need: Need, key: &[u8]) {
+        if self.needs.iter().all(|(known, _)| *known != need) {
+            self.needs.push((need, key.into()));
+        }
     }
 
     #[inline]

@@ -21,6 +21,6 @@ pub use decoder::{Batch, Item, Splitter};
 pub use encoder::{Encoder, Seal};
 pub use fault::{Fault, ReadError};
 pub use record::Usage;
-pub use value::{Limits, Style};
+pub use value::{Limits, Need, Style};
 pub use version::{Dialect, Version};
 pub use wire::{Drain, PIECE_BYTES};

@@ -6,8 +6,8 @@ use ochre_values::Entry;
 use crate::fault::{Fault, ensure, ensure_room};
 use crate::lzf::MAX_RATIO;
 use crate::record::FUNCTION;
-use crate::value::{Form, Limits, Style};
-use crate::version::Version;
+use crate::value::{Form, Limits, Need, Style};
+use crate::version::{Dialect, Version};
 use crate::wire::{Compression, Reader, write_whole};
 
 /// A shorter value is not worth a compressor.
@@ -33,6 +33,16 @@ pub fn restore(payload: &[u8], key: &[u8], deadline_ms: Option<i64>, limits: &Li
     let entry = form.read(&mut reader, key, deadline_ms, limits)?;
     ensure(!entry.is_empty_collection(), "the collection is empty")?;
     Ok(entry)
+}
+
+/// What a server must know to restore a payload, and whose version that has, unless it is one that all read.
+pub fn needs(payload: &[u8]) -> (Option<Need>, Option<Dialect>) {
+    let Some([form, .., low, high]) = payload.split_last_chunk::<8>().map(|(sealed, _)| sealed) else {
+        return (None, None);
+    };
+    let Some(version) = Version::known(u16::from_le_bytes([*low, *high])) else { return (None, None) };
+    let dialect = if version == Version::VALKEY { Dialect::Valkey } else { Dialect::Redis };
+    (Form::of(*form, version).ok().and_then(Form::need), (version > Version::SHARED).then_some(dialect))
 }
 
 pub fn dump_functions<'a>(libraries: impl Iterator<Item = &'a [u8]>) -> Vec<u8> {

@@ -27,6 +27,15 @@ pub struct Limits {
     pub max_bytes: usize,
 }
 
+/// What a server must know, beyond all that Redis and Valkey have long shared, to hold a value.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Need {
+    FieldDeadlines,
+    /// Idempotent producers, or released deliveries.
+    RedisStream,
+    Bloom,
+}
+
 impl Limits {
     /// The most elements of one packed sequence, which are all unpacked at once.
     fn max_words(&self) -> usize {
@@ -123,6 +132,15 @@ impl Form {
             (None, 6) => unsupported("a value of a module for a release candidate of Redis 4"),
             (None, 28) => unsupported("an array"),
             (None, _) => unsupported("a value of an unknown type"),
+        }
+    }
+
+    #[inline]
+    pub(crate) fn need(self) -> Option<Need> {
+        match self {
+            Self::Module => Some(Need::Bloom),
+            Self::Stream4 | Self::Stream5 => Some(Need::RedisStream),
+            _ => (self >= Self::DraftExpiringHash).then_some(Need::FieldDeadlines),
         }
     }
 

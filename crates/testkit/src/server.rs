@@ -15,6 +15,7 @@ use crate::{Client, PATIENCE, Peer, poll};
 /// A running ochre, Redis or Valkey on a loopback port, in a temporary folder. Dropping it kills the process.
 pub struct Server {
     child: Child,
+    command: Command,
     port: Port,
     folder: TempDir,
 }
@@ -103,6 +104,21 @@ impl Server {
         poll(|| self.exit_status()).expect("the server exits")
     }
 
+    /// Ends it at once, as `kill -9` does.
+    pub fn kill(&mut self) {
+        let _ = self.child.kill();
+        let _ = self.child.wait();
+    }
+
+    /// Waits for it to end, and starts it again with the same folder, port and arguments, and then `args`. The log goes on.
+    #[track_caller]
+    pub fn restart(&mut self, args: &[&str]) {
+        self.wait_for_exit();
+        self.child = self.command.args(args).spawn().expect("the server ran before");
+        let is_up = poll(|| self.exit_status().map(|_| false).or_else(|| self.answers(true).then_some(true)));
+        assert_eq!(is_up, Some(true), "the server starts again");
+    }
+
     /// Any reply will do, since a server that wants a password is up too.
     fn answers(&self, waits_for_load: bool) -> bool {
         Client::connect(self.address()).is_ok_and(|mut client| {
@@ -114,8 +130,7 @@ impl Server {
 
 impl Drop for Server {
     fn drop(&mut self) {
-        let _ = self.child.kill();
-        let _ = self.child.wait();
+        self.kill();
         if std::thread::panicking() {
             let log = self.log();
             let tail: Vec<_> = log.lines().skip(log.lines().count().saturating_sub(12)).collect();
@@ -200,7 +215,7 @@ impl ServerBuilder {
         let log = File::create(folder.path().join(LOG_FILE))?;
         command.args(["--port", &port.number.to_string()]).args(&self.args).current_dir(folder.path());
         let child = command.stdin(Stdio::null()).stdout(log.try_clone()?).stderr(log).spawn()?;
-        Ok(Server { child, port, folder })
+        Ok(Server { child, command, port, folder })
     }
 }
 

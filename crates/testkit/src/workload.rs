@@ -1,6 +1,10 @@
 //! Random work, as forms of commands with blanks.
 
+mod contents;
+
 use fastrand::Rng;
+
+pub use self::contents::{Contents, contents};
 
 pub const DATABASES: usize = 3;
 

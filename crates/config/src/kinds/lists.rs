@@ -15,7 +15,7 @@ fn one_line(words: impl Iterator<Item = Vec<u8>>) -> Vec<Vec<Vec<u8>>> {
     vec![if words.is_empty() { vec![Vec::new()] } else { words }]
 }
 
-fn host(word: &[u8]) -> Result<String, Invalid> {
+pub(crate) fn host(word: &[u8]) -> Result<String, Invalid> {
     match str::from_utf8(word) {
         Ok(host)
             if !host.is_empty() && host.bytes().all(|byte| byte.is_ascii_graphic() && !b"#,\"'".contains(&byte)) =>

@@ -10,7 +10,7 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use ochre_config::{ClientMemory, Config, OutputLimit};
 use parking_lot::Mutex;
 
-use super::Client;
+use super::{Client, Part};
 use crate::engine::Engine;
 use crate::session::Session;
 use crate::stats::Counter;
@@ -129,6 +129,7 @@ impl Engine {
         };
         let _alone = self.clients.ledger.evicting.lock();
         let mut clients = Vec::from_iter(self.clients.all().into_iter().map(|client| (client.held_bytes(), client)));
+        clients.retain(|(_, client)| client.details().part == Part::Client);
         let mut total: usize = clients.iter().map(|(bytes, _)| bytes).sum();
         clients.retain(|(bytes, client)| *bytes >= IDLE_BYTES + STEP_BYTES && !client.details().no_evict);
         clients.sort_by_key(|(bytes, _)| Reverse(*bytes));

@@ -11,7 +11,7 @@ use ochre_values::number::parse_i64;
 use super::containers::{container, help};
 use crate::acl::Users;
 use crate::args::{Args, Keyword, count, integer};
-use crate::client::{Client, ClientId, Details};
+use crate::client::{Client, ClientId, Details, Part};
 use crate::command::{Command, commands};
 use crate::context::Context;
 use crate::error::{CommandError, Outcome};
@@ -90,7 +90,13 @@ impl Class {
     }
 
     fn of(client: &Client) -> Self {
-        if client.details().is_subscribed() { Self::Subscriber } else { Self::Normal }
+        let details = client.details();
+        match details.part {
+            Part::Primary => Self::Primary,
+            Part::Replica => Self::Replica,
+            Part::Client if details.is_subscribed() => Self::Subscriber,
+            Part::Client => Self::Normal,
+        }
     }
 }
 
@@ -174,6 +180,8 @@ fn describe(text: &mut String, client: &Client, details: &Details, now_ms: i64) 
     let route = client.route();
     let letters = [
         ('O', details.is_monitor),
+        ('S', details.part == Part::Replica),
+        ('M', details.part == Part::Primary),
         ('P', details.is_subscribed()),
         ('x', details.queued_commands.is_some()),
         ('b', details.waiter().is_some() || details.is_postponed),
@@ -217,8 +225,8 @@ fn describe(text: &mut String, client: &Client, details: &Details, now_ms: i64) 
         if output > 0 { "rw" } else { "r" }
     )?;
     let command = details.last_command.map_or("NULL", |command| &command.name);
-    let user =
-        String::from_utf8_lossy(details.user.as_ref().map_or(&[], |user| &user.name)).replace(char::is_control, "?");
+    let user = String::from_utf8_lossy(details.user.as_ref().map_or(b"(superuser)", |user| &user.name))
+        .replace(char::is_control, "?");
     write!(text, "cmd={command} user={user} redir={} ", tracking::redirect_id(route.as_ref()))?;
     write!(
         text,

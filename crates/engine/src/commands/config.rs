@@ -83,6 +83,7 @@ fn set(cx: &mut Context<'_>, args: Args<'_>) -> Outcome {
     cx.db.notifications = new.notify_keyspace_events;
     let password = (new.requirepass != old.requirepass).then(|| new.requirepass.clone());
     cx.engine.set_config(new);
+    cx.engine.replication().iter().for_each(|replication| replication.reconfigure());
     if let Some(password) = password {
         let mut users = Users::clone(&cx.engine.users());
         users.insert(users.default_user().with_password(&password));
@@ -108,6 +109,7 @@ fn rewrite(cx: &mut Context<'_>, _: Args<'_>) -> Outcome {
 
 fn resetstat(cx: &mut Context<'_>, _: Args<'_>) -> Outcome {
     cx.engine.reset_counters();
+    cx.engine.replication().iter().for_each(|replication| replication.reset_counts());
     cx.reply.ok();
     Ok(())
 }

@@ -116,7 +116,8 @@ fn hello(cx: &mut Context<'_>, args: Args<'_>) -> Outcome {
         cx.reply.field("modules").array(0);
         return Ok(());
     }
-    ["mode", "standalone", "role", "master", "modules"].into_iter().for_each(|word| cx.reply.bulk(word));
+    let role = if cx.config.standing.is_replica { "replica" } else { "master" };
+    ["mode", "standalone", "role", role, "modules"].into_iter().for_each(|word| cx.reply.bulk(word));
     cx.reply.array(0);
     Ok(())
 }

@@ -14,7 +14,7 @@ use super::strings::allowed_len;
 use crate::args::{Args, Keyword, count};
 use crate::command::{Command, Handler, commands};
 use crate::context::Context;
-use crate::engine::{Conditions, random_id};
+use crate::engine::Conditions;
 use crate::error::{CommandError, Outcome};
 use crate::key::Key;
 use crate::storage::Reload;
@@ -83,7 +83,7 @@ fn help(cx: &mut Context<'_>, _: Args<'_>) -> Outcome {
 }
 
 fn change_repl_id(cx: &mut Context<'_>, _: Args<'_>) -> Outcome {
-    *cx.engine.replication_id.lock() = random_id();
+    cx.engine.replication()?.change_id();
     cx.reply.ok();
     Ok(())
 }

@@ -3,6 +3,7 @@
 mod calls;
 mod hot_keys;
 mod persistence;
+mod replication;
 
 use std::collections::BTreeSet;
 use std::fmt::{Display, Write};
@@ -13,6 +14,7 @@ use std::{env, process};
 use super::sentinel;
 use crate::REDIS_VERSION;
 use crate::args::Args;
+use crate::client::Part;
 use crate::command::commands;
 use crate::context::Context;
 use crate::error::Outcome;
@@ -36,7 +38,7 @@ const SECTIONS: &[(&str, Section)] = &[
     ("Memory", super::memory_stats::report),
     ("Persistence", persistence::report),
     ("Stats", stats),
-    ("Replication", replication),
+    ("Replication", replication::report),
     ("CPU", cpu),
     ("Hotkeys", hot_keys::report),
     ("Modules", |_, _| {}),
@@ -110,6 +112,9 @@ fn server(cx: &Context<'_>, report: &mut Report) {
     report.add("executable", env::current_exe().unwrap_or_default().display());
     report.add("config_file", host.config_file().unwrap_or(Path::new("")).display());
     report.add("workers", cx.config.workers);
+    if let Some(deadline) = *cx.engine.replication.shutdown_deadline.lock() {
+        report.add("shutdown_in_milliseconds", deadline.saturating_sub(host.monotonic_time()).as_millis());
+    }
 }
 
 fn clients(cx: &Context<'_>, report: &mut Report) {
@@ -121,7 +126,7 @@ fn clients(cx: &Context<'_>, report: &mut Report) {
         most_input = details.input_bytes.max(most_input);
         most_output = details.output_bytes.max(most_output);
     }
-    report.add("connected_clients", clients.len());
+    report.add("connected_clients", clients.iter().filter(|client| client.details().part != Part::Replica).count());
     report.add("maxclients", cx.config.maxclients);
     report.add("client_recent_max_input_buffer", most_input);
     report.add("client_recent_max_output_buffer", most_output);
@@ -178,14 +183,8 @@ fn stats(cx: &Context<'_>, report: &mut Report) {
     report.add("tracking_total_keys", cx.engine.trackers.keys.load(Ordering::Relaxed));
     report.add("tracking_total_items", cx.engine.trackers.items.load(Ordering::Relaxed));
     report.add("tracking_total_prefixes", cx.engine.trackers.prefix_count());
+    replication::counts(cx, report);
     calls::slow_totals(cx, report);
-}
-
-fn replication(cx: &Context<'_>, report: &mut Report) {
-    report.add("role", "master");
-    report.add("connected_slaves", 0);
-    report.add("master_replid", cx.engine.replication_id.lock());
-    report.add("master_repl_offset", 0);
 }
 
 fn cpu(cx: &Context<'_>, report: &mut Report) {

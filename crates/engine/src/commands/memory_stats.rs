@@ -38,6 +38,9 @@ struct Figures {
     start_up: u64,
     clients: u64,
     journal: u64,
+    /// The backlog up to its size, and what lagging replicas keep beyond that.
+    backlog: u64,
+    replicas: u64,
     machines: [u64; 2],
     /// The number of keys in each database that has any.
     keys: Vec<(u32, u64)>,
@@ -47,7 +50,11 @@ impl Figures {
     fn of(cx: &Context<'_>) -> Self {
         let (engine, (used, peak)) = (cx.engine, cx.engine.used_and_peak_bytes());
         let keys = (0..cx.config.databases).map(|db| (db, engine.census(DbId(db)).keys.unsigned_abs()));
+        let stream = engine.replication_status().backlog.map_or(0, |backlog| backlog.memory_bytes);
+        let replicas = engine.bytes_of(Overhead::Replicas).min(stream);
         Self {
+            backlog: stream - replicas,
+            replicas,
             allocator: engine.host.memory(),
             used,
             peak,
@@ -65,7 +72,8 @@ impl Figures {
 
     fn overhead(&self) -> u64 {
         let tables = self.key_count() * TABLE_BYTES_PER_KEY;
-        (self.start_up + self.clients + self.journal + self.machines[0] + self.machines[1] + tables).min(self.used)
+        let buffers = self.clients + self.journal + self.backlog + self.replicas;
+        (self.start_up + buffers + self.machines[0] + self.machines[1] + tables).min(self.used)
     }
 
     fn dataset(&self) -> u64 {
@@ -121,8 +129,8 @@ fn stats(cx: &mut Context<'_>, _: Args<'_>) -> Outcome {
         ("peak.allocated", peak),
         ("total.allocated", used),
         ("startup.allocated", figures.start_up),
-        ("replication.backlog", 0),
-        ("clients.slaves", 0),
+        ("replication.backlog", figures.backlog),
+        ("clients.slaves", figures.replicas),
         ("clients.normal", figures.clients),
         ("aof.buffer", figures.journal),
         ("lua.caches", figures.machines[0]),
@@ -211,6 +219,9 @@ pub(super) fn report(cx: &Context<'_>, report: &mut Report) {
         report.add(bytes_name, bytes);
     }
     report.add("mem_not_counted_for_evict", cx.engine.overhead_bytes());
+    report.add("mem_replication_backlog", figures.backlog);
+    report.add("mem_total_replication_buffers", figures.backlog + figures.replicas);
+    report.add("mem_clients_slaves", figures.replicas);
     report.add("mem_clients_normal", figures.clients);
     report.add("mem_aof_buffer", figures.journal);
     report.add("mem_allocator", "jemalloc");

@@ -5,12 +5,10 @@ use std::sync::Arc;
 use ochre_rdb::{Fault, Limits, Usage, payload};
 
 use crate::args::{Args, Keyword, integer};
-use crate::blocking::Timeout;
 use crate::command::commands;
 use crate::context::Context;
 use crate::db::Event;
 use crate::error::{CommandError, Outcome};
-use crate::reply::Reply;
 use crate::storage::{Job, Storage, StorageError};
 
 pub(super) fn all() -> impl Iterator<Item = crate::command::Command> {
@@ -48,10 +46,6 @@ mod values {
         "RESTORE key ttl:int serialized-value [REPLACE] [ABSTTL] [IDLETIME seconds:int] [FREQ frequency:int]" => restore {
             since: "2.6.0", complexity: "O(N) for N bytes, or O(N log N) for a large collection",
             flags: WRITE | DENYOOM, acl: KEYSPACE | DANGEROUS, keys: [at(1, OW | UPDATE)] }
-
-        /// Waits until this connection's writes are synced to the append-only file.
-        "WAITAOF numlocal:int numreplicas:int timeout:int" => waitaof { since: "7.2.0", complexity: "O(1)",
-            flags: BLOCKING, acl: CONNECTION, tips: "request_policy:all_shards response_policy:agg_min" }
     }
 }
 
@@ -115,36 +109,6 @@ fn start(cx: &mut Context<'_>, job: Job, may_wait: bool) -> Result<bool, Command
 fn lastsave(cx: &mut Context<'_>, _: Args<'_>) -> Outcome {
     cx.reply.integer(cx.engine.storage()?.status().last_save_s);
     Ok(())
-}
-
-fn waitaof(cx: &mut Context<'_>, args: Args<'_>) -> Outcome {
-    let local = crate::args::integer_in(args[1], 0..=1)? == 1;
-    let replicas = crate::args::count(args[2], 0, CommandError::NotPositive)?;
-    let timeout_ms = integer(args[3]).map_err(|_| CommandError::TimeoutNotInteger)?;
-    let timeout = Timeout::milliseconds(timeout_ms, cx.db.now_ms())?;
-    if local && !cx.config.appendonly {
-        return Err(CommandError::WaitWithoutLog.into());
-    }
-    let (gate, cut) = (&cx.engine.gate, cx.session.written_cut.max(cx.db.written_cut));
-    // The writes of a transaction reach the journal only at its end.
-    let is_stored = gate.is_stored(cut) && cx.db.recorder.is_empty();
-    if cx.is_nested || replicas == 0 && (is_stored || !local) {
-        write_copies(cx.reply, is_stored);
-        return Ok(());
-    }
-    let waiter = cx.block_without_keys(timeout, move |engine, reply| write_copies(reply, engine.gate.is_stored(cut)));
-    if replicas == 0 {
-        gate.add_waiter(cut, &waiter);
-        // No lock has kept CONFIG SET out since the test above.
-        cx.engine.review_waiters();
-    }
-    Ok(())
-}
-
-fn write_copies(reply: &mut Reply, is_stored: bool) {
-    reply.array(2);
-    reply.integer(is_stored);
-    reply.integer(0);
 }
 
 fn dump(cx: &mut Context<'_>, args: Args<'_>) -> Outcome {

@@ -13,9 +13,6 @@ commands! {
     /// Gives the server's clock, in Unix seconds and microseconds.
     "TIME" => time { since: "2.6.0", complexity: "O(1)", flags: LOADING | STALE | FAST, tips: "nondeterministic_output" }
 
-    /// Gives the server's part in replication.
-    "ROLE" => role { since: "2.8.12", complexity: "O(1)", flags: NOSCRIPT | LOADING | STALE | FAST, acl: ADMIN | DANGEROUS }
-
     /// Ends the server.
     "SHUTDOWN [NOSAVE|SAVE] [NOW] [FORCE] [ABORT]" => shutdown { since: "1.0.0", complexity: "O(1)",
         flags: ADMIN | NOSCRIPT | LOADING | STALE | NO_MULTI | ALLOW_BUSY }
@@ -25,14 +22,6 @@ fn time(cx: &mut Context<'_>, _: Args<'_>) -> Outcome {
     let now = cx.engine.host.wall_time();
     let now = cx.session.script.as_mut().map_or(now, |script| *script.time.get_or_insert(now));
     cx.reply.bulks([now.as_secs().to_string(), now.subsec_micros().to_string()]);
-    Ok(())
-}
-
-fn role(cx: &mut Context<'_>, _: Args<'_>) -> Outcome {
-    cx.reply.array(3);
-    cx.reply.bulk("master");
-    cx.reply.integer(0);
-    cx.reply.array(0);
     Ok(())
 }
 
@@ -50,14 +39,18 @@ fn shutdown(cx: &mut Context<'_>, args: Args<'_>) -> Outcome {
         }
     }
     if aborts {
-        let is_alone = saves.is_none() && !is_now && !is_forced;
-        return Err(if is_alone { CommandError::NoShutdown } else { CommandError::Syntax }.into());
+        if saves.is_some() || is_now || is_forced {
+            return Err(CommandError::Syntax.into());
+        }
+        cx.engine.replication.shutdown_deadline.lock().take().ok_or(CommandError::NoShutdown)?;
+        cx.reply.ok();
+        return Ok(());
     }
     if saves != Some(false) && cx.engine.hot.conditions().contains(Conditions::BUSY) {
         cx.engine.scripts.refuse_if_busy()?;
     }
     if let Ok(storage) = cx.storage_unlocked() {
-        storage.prepare_to_exit(Exit { saves, is_forced }).map_err(|_| CommandError::ShutdownFailed)?;
+        storage.prepare_to_exit(Exit { saves, is_forced, is_now }).map_err(|_| CommandError::ShutdownFailed)?;
     }
     cx.engine.host.shut_down();
     cx.session.is_closing = true;

@@ -11,6 +11,7 @@ use crate::context::Context;
 use crate::db::EffectState;
 use crate::error::{CommandError, Outcome};
 use crate::host::Host;
+use crate::session::Transaction;
 
 commands! {
     group: "transactions";
@@ -40,7 +41,7 @@ fn multi(cx: &mut Context<'_>, _: Args<'_>) -> Outcome {
     if cx.session.transaction.is_some() {
         return Err(CommandError::NestedMulti.into());
     }
-    cx.session.transaction = Some(Box::default());
+    cx.session.transaction = Some(Box::new(Transaction::starting_at(cx.request_offset())));
     cx.session.is_unusual = true;
     cx.reply.ok();
     Ok(())
@@ -80,9 +81,10 @@ fn exec(cx: &mut Context<'_>, _: Args<'_>) -> Outcome {
     let mut pace = Pace::default();
     transaction.for_each(|command, args| {
         pace.step(&*cx.engine.host);
-        match cx.authorize(command, &args, Setting::Transaction) {
+        let allowed = cx.authorize(command, &args, Setting::Transaction).map_err(|it| it.error_in_transaction());
+        match allowed.and_then(|()| if cx.db.is_replaying { Ok(()) } else { cx.recheck_role(command) }) {
             Ok(()) => cx.call(command, args).expect("a transaction has its locks, or the token"),
-            Err(denial) => cx.refuse(&denial.error_in_transaction()),
+            Err(error) => cx.refuse(&error),
         }
     });
     cx.is_nested = false;

@@ -17,7 +17,13 @@ pub(super) struct Deferred {
 }
 
 impl Db<'_> {
-    /// Makes what has expired of an entry invisible to this command alone, since a pause must leave the data as it is.
+    /// A pause must leave the data as it is. A replica's primary may have renewed the key in a write that is on its way.
+    pub(crate) fn hides_expired(&self) -> bool {
+        self.conditions.intersects(Conditions::FROZEN)
+            || self.engine.hot.is_replica() && !self.conditions.contains(Conditions::WRITING)
+    }
+
+    /// Makes what has expired of an entry invisible to this command alone.
     /// Gives the position of a stand-in with the fields that live on, if there are any.
     pub(super) fn hide_at(&mut self, key: Key<'_>, position: Position) -> Option<Position> {
         let (id, now_ms) = (self.id, self.now_ms);
@@ -38,9 +44,9 @@ impl Db<'_> {
         stand_in.map(|stand_in| self.table(key).insert(key.place.hash, stand_in))
     }
 
-    /// Lets the rest of this unit write, although it began during a pause.
+    /// Lets the rest of this unit write, although it began during a pause or on a replica.
     pub(crate) fn stop_hiding(&mut self) {
-        self.conditions.remove(Conditions::FROZEN);
+        self.conditions = self.conditions.difference(Conditions::FROZEN) | Conditions::WRITING;
         let hidden = self.deferred.as_mut().map(|deferred| std::mem::take(&mut deferred.hidden));
         hidden.into_iter().for_each(|hidden| self.put_back(hidden));
     }

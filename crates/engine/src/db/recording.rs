@@ -48,8 +48,15 @@ impl Db<'_> {
         }
     }
 
-    /// Hands the effects so far to the journal, as one unit.
-    pub(crate) fn commit(&mut self) {
+    /// Hands any effects so far to the journal, as one unit.
+    #[inline]
+    pub(crate) fn commit_any(&mut self) {
+        if !self.recorder.is_empty() {
+            self.commit();
+        }
+    }
+
+    fn commit(&mut self) {
         let batch_start = *self.stamp_floor.get_or_insert_with(|| self.engine.host.monotonic_time().as_nanos() as u64);
         let floor = self.held.iter_mut().fold(batch_start, |floor, shard| floor.max(shard.stamp));
         let (stamp, cut) = self.recorder.commit(&self.lane.journal, self.engine, floor);
@@ -65,19 +72,17 @@ impl Db<'_> {
     }
 
     #[inline(always)]
-    pub(super) fn read_recording(&mut self) {
+    pub(crate) fn read_recording(&mut self) {
         self.recording = self.engine.hot.recording();
         if !self.recording.is_empty() {
-            self.recording.set(Recording::JOURNAL, self.is_journaling() && !self.is_replaying);
+            self.recording.set(Recording::JOURNAL, self.is_journaling() && !self.is_loading);
             self.recording.set(Recording::GATE, self.recording.contains(Recording::GATE | Recording::JOURNAL));
             self.hold_messages();
         }
     }
 
     pub(super) fn finish_recording(&mut self) {
-        if !self.recorder.is_empty() {
-            self.commit();
-        }
+        self.commit_any();
         if self.deferred.is_some() {
             self.do_deferred();
         }

@@ -150,7 +150,7 @@ impl Context<'_> {
     pub(crate) fn charge_keys(&mut self, command: &Command, args: Args<'_>, ticks: u64, reply_bytes: usize) {
         let mut keys = SmallVec::<[Key<'_>; 8]>::new();
         for_each_use(command, args, |key, _| keys.push(key));
-        if keys.is_empty() || self.db.is_replaying {
+        if keys.is_empty() || self.db.is_loading {
             return;
         }
         let lane = self.db.lane;

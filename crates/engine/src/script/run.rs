@@ -88,6 +88,9 @@ impl<'a> Invocation<'a> {
                 return Err(CommandError::WritingScriptAsReadOnly.into());
             }
         }
+        if cx.is_stale() && !declares(ScriptFlags::ALLOW_STALE) {
+            return Err(CommandError::PrimaryDown.into());
+        }
         let is_read_only = declares(ScriptFlags::NO_WRITES) || cx.command.is(Flags::READONLY);
         let (keys, arguments) = self.words[3..].split_at(self.key_count);
         let call = Call { function, name, keys, arguments, protocol: cx.reply.protocol };
@@ -210,6 +213,8 @@ impl Runner<'_, '_> {
             Err(CommandError::ScriptArity)
         } else if command.is(Flags::NOSCRIPT) {
             Err(CommandError::ForbiddenInScript)
+        } else if !command.is(Flags::STALE) && self.cx.is_stale() {
+            Err(CommandError::StaleInScript)
         } else if let Err(denial) = self.cx.authorize(command, words, Setting::Script) {
             Err(denial.error(b"ERR ACL failure in script: ", command, &self.cx.session.user.name))
         } else if self.is_read_only && command.is(Flags::WRITE | Flags::MAY_REPLICATE) {

@@ -2,6 +2,7 @@
 
 use std::mem;
 use std::sync::atomic::Ordering;
+use std::time::Duration;
 
 use smallvec::SmallVec;
 
@@ -27,6 +28,9 @@ const IMPATIENT_TRIES: u32 = 3;
 /// Past this many such threads, requests go on trying instead.
 const MAX_PATIENT_THREADS: usize = 64;
 
+/// How often a primary's stream that waits for a load or for the disk looks again.
+const REPLAY_RECHECK: Duration = Duration::from_millis(10);
+
 impl Retry {
     pub(super) fn is_pending(&self) -> bool {
         self.failures > 0
@@ -45,7 +49,7 @@ pub(super) fn dispatch(
         Some(command)
             if !cx.session.is_unusual & cx.engine.hot.conditions().is_empty()
                 && cx.is_permitted(command, &args)
-                && !cx.needs_room(command) =>
+                && !cx.needs_care(command) =>
         {
             cx.session.last_command = Some(command);
             wait_for_journal(cx, retry, command)?;
@@ -83,7 +87,7 @@ fn dispatch_unusual(
         (cx.session.replies, cx.session.is_unusual) = (replies, true);
         return outcome;
     }
-    if cx.session.replay_error.is_some() {
+    if cx.db.is_loading && cx.session.replay_error.is_some() {
         return Err(Next::Abort);
     }
     *retry = Retry::default();
@@ -120,6 +124,7 @@ fn answer(
 ) -> Result<(), Next> {
     let Some(command) = command else { return unresolved(cx, &args) };
     cx.session.last_command = Some(command);
+    cx.session.is_unusual |= cx.config.standing.is_replica;
     cx.make_room(command, args).inspect_err(|_| retry.failures = retry.failures.max(1))?;
     if let Err(error) = admit(cx, command, args) {
         reject(cx, Some(command), &error);
@@ -139,9 +144,15 @@ fn answer(
     Ok(())
 }
 
-/// Holds a request back during DEBUG SLEEP or a pause.
+/// Holds a request back during DEBUG SLEEP or a pause, and the primary's where a client's would be refused.
 fn wait_for_server(cx: &mut Context<'_>, retry: &mut Retry, command: &Command, args: Args<'_>) -> Result<(), Next> {
     let conditions = cx.engine.hot.conditions();
+    if cx.db.is_replaying && !cx.db.is_loading {
+        let is_unstorable = conditions.contains(Conditions::LOG_FAILED) && !cx.config.replica_ignore_disk_write_errors;
+        if cx.is_shut_out(command) || is_unstorable && cx.may_write(command) {
+            return Err(Next::Wait(Some(REPLAY_RECHECK)));
+        }
+    }
     if conditions.contains(Conditions::ASLEEP) {
         retry.failures = retry.failures.max(1);
         cx.engine.locks.wake_when_free(Obstacle::Token, cx.session.client.waker());
@@ -193,6 +204,9 @@ fn attempt(cx: &mut Context<'_>, command: &'static Command, args: Args<'_>) -> R
     }
     if !cx.db.ready.is_empty() {
         cx.serve_ready_keys();
+    }
+    if cx.db.is_replaying && outcome.is_ok() {
+        cx.note_applied();
     }
     cx.db.finish();
     outcome
@@ -247,9 +261,9 @@ pub(super) fn add_shards(shards: &mut impl Extend<ShardId>, command: &Command, a
 /// The reasons for which a well-formed request may not run, in Redis's order.
 fn admit(cx: &mut Context<'_>, command: &Command, args: Args<'_>) -> Result<(), CommandError> {
     if cx.db.is_replaying {
-        // A file may hold nothing that a server would not journal.
+        // A file or a stream may hold nothing that a server would not journal.
         let is_effect = command.is(Flags::WRITE | Flags::MAY_REPLICATE | Flags::UNQUEUED)
-            || ["select", "ping"].contains(&&*command.name);
+            || ["select", "ping", "replconf"].contains(&&*command.name);
         return if is_effect || command.name.starts_with("script|") { Ok(()) } else { Err(CommandError::NoEffect) };
     }
     cx.check_debug(command)?;
@@ -264,14 +278,20 @@ fn admit(cx: &mut Context<'_>, command: &Command, args: Args<'_>) -> Result<(), 
     if cx.db.lacks_memory && takes_memory(cx, command) {
         return Err(CommandError::OutOfMemory);
     }
-    if cx.engine.hot.conditions().intersects(Conditions::SAVE_FAILED | Conditions::LOG_FAILED) {
-        cx.check_disk(command)?;
+    if cx.flags_of(command).contains(Flags::WRITE) {
+        cx.check_writable()?;
+    } else if command.name == "ping" {
+        // A health check should fail while the disk does.
+        cx.check_disk()?;
     }
     if !cx.session.subscriptions.is_empty() && !cx.reply.is_resp3() && !command.is(Flags::WHILE_SUBSCRIBED) {
         return Err(CommandError::while_subscribed(&command.name));
     }
     if cx.session.is_monitor && (cx.may_write(command) || cx.flags_of(command).contains(Flags::READONLY)) {
         return Err(CommandError::MonitorOnKeyspace);
+    }
+    if cx.is_stale() && !cx.all_have(command, Flags::STALE) {
+        return Err(CommandError::PrimaryDown);
     }
     if cx.is_shut_out(command) {
         return Err(CommandError::Loading);

@@ -19,6 +19,7 @@ use crate::lane::Settings;
 use crate::lock::ShardId;
 use crate::observers::Registration;
 use crate::pubsub::Subscriptions;
+use crate::replication::SyncRequest;
 use crate::reply::Reply;
 use crate::script::InScript;
 use crate::tracking::Tracking;
@@ -37,8 +38,16 @@ pub(crate) struct State {
     /// That of the users which it is one of.
     pub(crate) users_version: u64,
     pub(crate) is_replaying: bool,
-    /// The first error of a replay, which ends it.
+    pub(crate) is_loading: bool,
+    /// The first error of a replay.
     pub(crate) replay_error: Option<Box<[u8]>>,
+    /// Whether a request of a replay could not even start.
+    pub(crate) has_refused_replay: bool,
+    /// Where the input started in the primary's stream.
+    pub(super) first_offset: u64,
+    pub(crate) is_asked_for_offset: bool,
+    pub(crate) sync_request: Option<Box<SyncRequest>>,
+    pub(crate) has_asked_for_sync: bool,
     pub(crate) is_monitor: bool,
     /// Whether a pause holds the next request back.
     is_postponed: bool,
@@ -88,6 +97,8 @@ pub(crate) struct Transaction {
     pub(crate) shards: Vec<ShardId>,
     /// Whether a request was refused instead of queued.
     pub(crate) is_spoiled: bool,
+    /// Where its MULTI starts in the input.
+    offset: u64,
 }
 
 /// The keys named since the last EXEC, DISCARD or UNWATCH.
@@ -111,7 +122,13 @@ impl State {
             is_restricted: false,
             users_version: u64::MAX,
             is_replaying: false,
+            is_loading: false,
             replay_error: None,
+            has_refused_replay: false,
+            first_offset: 0,
+            is_asked_for_offset: false,
+            sync_request: None,
+            has_asked_for_sync: false,
             awaited_cut: 0,
             written_cut: 0,
             is_monitor: false,
@@ -137,6 +154,16 @@ impl State {
     #[inline]
     pub(crate) fn must_authenticate(&self, settings: &Settings) -> bool {
         !self.is_authenticated && settings.needs_login
+    }
+
+    /// How much input was done with before the current call.
+    pub(crate) fn input_offset(&self) -> u64 {
+        self.first_offset + self.traffic.bytes_in
+    }
+
+    /// The same without a transaction that is still being queued, and the selected database.
+    pub(crate) fn whole_position(&self) -> (u64, DbId) {
+        (self.transaction.as_ref().map_or(self.input_offset(), |transaction| transaction.offset), self.db)
     }
 
     /// Call this when a request on the careful path is done with.
@@ -243,13 +270,15 @@ impl State {
             // Another client may have written on this one's behalf.
             self.written_cut = engine.gate.last_written();
         }
+        let is_dismissed = waiter.is_dismissed();
         self.finished.append(registrations);
         self.blocked = None;
+        self.is_closing = is_dismissed;
         if let Some(entry) = self.unlogged.take() {
             let max_len = engine.config().slowlog_max_len;
             engine.diagnostics.slowlog.lock().push(*entry, max_len);
         }
-        None
+        is_dismissed.then_some(Next::Finish)
     }
 
     pub(super) fn close(&mut self, engine: &Engine) {
@@ -267,6 +296,10 @@ impl State {
 }
 
 impl Transaction {
+    pub(crate) fn starting_at(offset: u64) -> Self {
+        Self { offset, ..Self::default() }
+    }
+
     pub(super) fn push(&mut self, command: &'static Command, args: Args<'_>) {
         self.commands.push((command, args.len()));
         for word in args.words() {

@@ -48,10 +48,10 @@ const SYNC_PERIOD: Duration = Duration::from_millis(900);
 
 impl Log {
     /// Turns the journal on. Nothing is stored before the first rewrite.
-    pub(super) fn start(engine: &Arc<Engine>, folder: Folder, waker: Waker) -> io::Result<Self> {
-        let sequencer = Sequencer::start(engine).ok_or_else(|| io::Error::other("the journal is in use"))?;
+    pub(super) fn start(engine: &Arc<Engine>, folder: Folder, waker: Waker) -> Self {
+        let sequencer = Sequencer::start(engine).expect("only the keeper reads for storage");
         sequencer.wake_on_records(waker);
-        Ok(Self {
+        Self {
             folder,
             engine: Arc::clone(engine),
             sequencer,
@@ -65,7 +65,7 @@ impl Log {
             synced_at: Instant::now(),
             has_failed: false,
             annotated_s: 0,
-        })
+        }
     }
 
     /// Goes on from the files that were just loaded.

@@ -12,7 +12,8 @@ pub(super) struct Draft {
     path: PathBuf,
     file: Arc<dyn File>,
     len: u64,
-    written_back: u64,
+    /// Absent for a file that need never reach the disk.
+    written_back: Option<u64>,
     _lock: Lock,
 }
 
@@ -24,7 +25,14 @@ impl Draft {
     pub(super) fn new(disk: &Arc<dyn Disk>, folder: &Path) -> io::Result<Self> {
         let path = folder.join(format!("{PREFIX}{:016x}", fastrand::u64(..)));
         let file = disk.open(&path, Access::Create)?;
-        Ok(Self { _lock: disk.lock(&path)?, disk: Arc::clone(disk), path, file, len: 0, written_back: 0 })
+        Ok(Self { _lock: disk.lock(&path)?, disk: Arc::clone(disk), path, file, len: 0, written_back: Some(0) })
+    }
+
+    /// One that is only read back, and never published.
+    pub(super) fn fleeting(disk: &Arc<dyn Disk>, folder: &Path) -> io::Result<Self> {
+        let mut draft = Self::new(disk, folder)?;
+        draft.written_back = None;
+        Ok(draft)
     }
 
     /// Removes the drafts of processes that have died.
@@ -46,9 +54,9 @@ impl Draft {
     pub(super) fn append(&mut self, bytes: &[u8]) -> io::Result<()> {
         self.file.write_all_at(bytes, self.len)?;
         self.len += bytes.len() as u64;
-        if self.len - self.written_back >= WRITEBACK_BYTES {
-            self.file.start_writeback(self.written_back, self.len - self.written_back);
-            self.written_back = self.len;
+        if let Some(start) = self.written_back.filter(|start| self.len - start >= WRITEBACK_BYTES) {
+            self.file.start_writeback(start, self.len - start);
+            self.written_back = Some(self.len);
         }
         Ok(())
     }

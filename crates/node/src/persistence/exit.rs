@@ -1,7 +1,7 @@
 //! Makes the data safe before the process ends.
 
-use std::mem;
 use std::time::Duration;
+use std::{io, mem};
 
 use ochre_engine::{Exit, Job, StorageError};
 
@@ -18,6 +18,9 @@ impl Persistence {
     pub(super) fn wind_down(&self, exit: Exit) -> Result<(), StorageError> {
         let saves = exit.saves.unwrap_or(!self.engine.config().save.is_empty());
         let stop = self.engine.stop_writes(saves && !exit.is_forced && self.keeper.get().is_some());
+        if !exit.is_now && stop.is_complete() && !stop.wait_for_replicas() {
+            return Err(StorageError::Failed);
+        }
         let flush = |timeout| {
             self.flush_log(timeout).map_err(|error| failed(format!("cannot finish the append-only file: {error}")))
         };
@@ -35,7 +38,8 @@ impl Persistence {
             if !exit.is_forced {
                 self.write_missing_log();
             }
-            unless_forced(flush(Duration::MAX).and(if saves { self.save_here(true) } else { Ok(()) }))?;
+            let flushed = flush(Duration::MAX).map(|()| self.keep_position());
+            unless_forced(flushed.and(if saves { self.save_here(true) } else { Ok(()) }))?;
             mem::forget(hold);
         }
         mem::forget(stop);
@@ -59,6 +63,17 @@ impl Persistence {
             self.job_ended.wait(&mut state);
         }
         JobHold(self)
+    }
+
+    /// Without this the next start needs a full sync, and nothing is lost.
+    fn keep_position(&self) {
+        let config = self.engine.config();
+        if let Some(position) = config.appendonly.then(|| self.engine.position()).flatten() {
+            let folder = self.open_folder(&config).map_err(io::Error::other);
+            _ = folder.and_then(|folder| self.note_position(&folder, position)).inspect_err(|error| {
+                tracing::warn!("Cannot note the replication offset beside the append-only file: {error}");
+            });
+        }
     }
 
     /// Runs the first rewrite of an append-only file that is on, if that is still to come.

@@ -61,7 +61,7 @@ impl Keeper {
 
     /// Appends to the files that were just loaded.
     pub(super) fn resume(&mut self, folder: Folder) -> io::Result<()> {
-        self.open_log(folder)?.resume()?;
+        self.open_log(folder).resume()?;
         self.publish_status();
         Ok(())
     }
@@ -93,10 +93,12 @@ impl Keeper {
         }
     }
 
-    fn open_log(&mut self, folder: Folder) -> io::Result<&mut Log> {
-        self.stops = self.persistence.state.lock().stops;
+    fn open_log(&mut self, folder: Folder) -> &mut Log {
+        let mut state = self.persistence.state.lock();
+        (self.stops, state.is_log_open) = (state.stops, true);
+        drop(state);
         let bell = Waker::from(Arc::new(Bell(Arc::clone(&self.persistence))));
-        Ok(self.log.insert(Log::start(&self.persistence.engine, folder, bell)?))
+        self.log.insert(Log::start(&self.persistence.engine, folder, bell))
     }
 
     /// Answers those who wait for everything to be synced.
@@ -160,7 +162,7 @@ impl Keeper {
         if is_off && self.log.is_some() {
             _ = self.store(config, true);
             self.close_log();
-            info!("The append-only file is off");
+            info!("The append-only file is {}", if config.appendonly { "closed, and is written anew" } else { "off" });
         }
         // The job may have been claimed after `config` was read, and after a CONFIG SET.
         self.rewrite =
@@ -169,6 +171,8 @@ impl Keeper {
 
     fn close_log(&mut self) {
         self.log = None;
+        self.persistence.state.lock().is_log_open = false;
+        self.persistence.job_ended.notify_all();
         self.set_failure(None);
     }
 
@@ -183,7 +187,7 @@ impl Keeper {
         if self.log.is_none() {
             let opened = Folder::open(&persistence.disk, persistence.claim(config)?, config)?;
             persistence.state.lock().reserved = None;
-            if config.appendonly { _ = self.open_log(opened)? } else { folder = Some(opened) }
+            if config.appendonly { _ = self.open_log(opened) } else { folder = Some(opened) }
         }
         let path = self.log.iter().map(|log| &log.folder).chain(&folder).next().expect("one has it").path().to_owned();
         // The walker must not do this: it could find a new manifest that is not locked yet.

@@ -12,7 +12,7 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use ochre_config::Config;
-use ochre_engine::{Arrival, Loading};
+use ochre_engine::{Arrival, Loading, Position};
 use ochre_rdb::aof::{self, Chunk, Scanner, Step};
 use ochre_rdb::{Batch, Fault, ReadError, Splitter};
 use parking_lot::Mutex;
@@ -20,6 +20,7 @@ use tracing::{info, warn};
 
 use super::disk::{Access, Cursor, Disk, File};
 use super::draft::{Draft, copy_from};
+use super::position::Properties;
 use super::saving::test_delay;
 use crate::error::{Doing, Error};
 
@@ -69,9 +70,28 @@ impl Loader<'_> {
     pub(super) fn snapshot(&self, path: &Path, arrival: Arrival) -> Result<(), Error> {
         let (file, size) = self.open(path)?;
         info!("Loading the snapshot {path:?}, of {size} bytes");
-        let splitter = Splitter::new(Cursor(&*file, 0));
-        let outcome = splitter.and_then(|mut splitter| self.decode(&mut || splitter.next_batch(), arrival));
-        outcome.map_err(|error| explain(path, error, "replace it with a sound copy, or move it away to start empty"))
+        let advice = "replace it with a sound copy, or move it away to start empty";
+        self.keys_of(&*file, arrival).map_err(|error| explain(path, error, advice))
+    }
+
+    /// Where a snapshot stands in the stream of replication, if it says so.
+    pub(super) fn position(&self, path: &Path) -> Option<Position> {
+        let (file, mut properties) = (self.disk.open(path, Access::Read).ok()?, Properties::default());
+        properties.read(&Splitter::new(Cursor(&*file, 0)).ok()?.next_batch().ok()??);
+        properties.position(self.config.databases)
+    }
+
+    /// Loads a primary's snapshot.
+    pub(super) fn import(&self, draft: &Draft) -> Result<(), Error> {
+        info!("Loading the primary's snapshot, of {} bytes", draft.len());
+        self.progress.total_bytes.fetch_add(draft.len(), Ordering::Relaxed);
+        let outcome = self.keys_of(draft.file(), Arrival::Base);
+        outcome.map_err(io::Error::other).doing(|| "load the primary's snapshot".into())
+    }
+
+    fn keys_of(&self, file: &dyn File, arrival: Arrival) -> Result<(), ReadError> {
+        let mut splitter = Splitter::new(Cursor(file, 0))?;
+        self.decode(&mut || splitter.next_batch(), arrival)
     }
 
     /// Loads the parts of an append-only file, and cuts a torn tail off the last that has any data, unless it is

@@ -10,13 +10,14 @@ use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::time::{Duration, Instant, SystemTime};
 
 use ochre_config::Config;
-use ochre_engine::{DbId, Meter, REDIS_VERSION, Snapshot};
+use ochre_engine::{Contents, DbId, Meter, REDIS_VERSION, Snapshot};
 use ochre_rdb::aof::Rewriter;
-use ochre_rdb::{Drain, Encoder, PIECE_BYTES, Seal};
+use ochre_rdb::{Dialect, Drain, Encoder, Need, PIECE_BYTES, Seal, Style};
 use ochre_values::Entry;
 
 use super::disk::Disk;
 use super::draft::{Draft, copy_from};
+use super::position;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Purpose {
@@ -24,7 +25,11 @@ pub(super) enum Purpose {
     /// The base of an append-only file.
     Base,
     CommandBase,
+    /// For a replica or a tool, in its dialect if it has one.
+    Export(Option<Dialect>, Contents),
 }
+
+type Needs = Vec<(Need, Box<[u8]>)>;
 
 /// What a walk shares with the threads around it.
 #[derive(Default)]
@@ -51,20 +56,37 @@ struct Stream {
 
 /// The draft is synced.
 pub(super) fn write(
+    snapshot: Snapshot,
+    purpose: Purpose,
+    place: (&Arc<dyn Disk>, &Path),
+    config: &Config,
+    progress: &Progress,
+) -> io::Result<Draft> {
+    let (draft, _) = write_with_needs(snapshot, purpose, place, config, progress)?;
+    draft.file().sync()?;
+    progress.check().and(Ok(draft))
+}
+
+/// The draft is not synced.
+pub(super) fn write_with_needs(
     mut snapshot: Snapshot,
     purpose: Purpose,
     (disk, folder): (&Arc<dyn Disk>, &Path),
     config: &Config,
     progress: &Progress,
-) -> io::Result<Draft> {
+) -> io::Result<(Draft, Needs)> {
+    let (new_draft, contents): (fn(&_, &_) -> _, _) = match purpose {
+        Purpose::Export(_, contents) => (Draft::fleeting, contents),
+        _ => (Draft::new, Contents::Everything),
+    };
     progress.total_keys.store(snapshot.sizes().iter().map(|size| size.keys).sum(), Ordering::Relaxed);
-    let (mut draft, mut seal) = (Draft::new(disk, folder)?, Seal::default());
+    let (mut draft, mut seal) = (new_draft(disk, folder)?, Seal::default());
     let [mut main, mut spilled] = [(); 2].map(|()| Stream::new(purpose, &snapshot));
     if let Format::Rdb(encoder) = &mut main.format {
         draft.append(&Seal::PLACEHOLDER)?;
         describe(&snapshot, purpose, encoder, &mut main.buffer);
     }
-    snapshot.functions().iter().for_each(|source| main.function(source));
+    snapshot.functions().iter().filter(|_| contents != Contents::Nothing).for_each(|source| main.function(source));
 
     let mut store = |bytes: &[u8]| {
         seal.add(bytes);
@@ -79,7 +101,7 @@ pub(super) fn write(
         }
         progress.check()
     };
-    let mut has_more = true;
+    let mut has_more = contents == Contents::Everything;
     while has_more {
         let keys_before = main.keys;
         has_more = snapshot.step(|db, entry| main.small(db, entry));
@@ -91,7 +113,7 @@ pub(super) fn write(
                 flush_spilled(&mut spilled, PIECE_BYTES)
             })?;
         }
-        if main.buffer.len() >= PIECE_BYTES || !has_more {
+        if main.buffer.len() >= PIECE_BYTES {
             store(&main.buffer)?;
             main.buffer.clear();
         }
@@ -99,22 +121,21 @@ pub(super) fn write(
         progress.delay(config.rdb_key_save_delay, main.keys - keys_before)?;
     }
     drop(snapshot);
+    store(&main.buffer)?;
     spill.iter().try_for_each(|spill| copy_from(spill.file(), 0, &mut store))?;
     store(&spilled.buffer)?;
 
-    if let (Format::Rdb(mut encoder), Format::Rdb(spilled)) = (main.format, spilled.format) {
-        encoder.absorb(&spilled);
-        if encoder.mixes_dialects() {
-            tracing::warn!(
-                "Only ochre can load this snapshot: it has field TTLs for Valkey and streams that need Redis"
-            );
-        }
-        let (header, end) = seal.finish(encoder.version(), config.rdbchecksum);
-        draft.append(&end)?;
-        draft.file().write_all_at(&header, 0)?;
+    let (Format::Rdb(mut encoder), Format::Rdb(spilled)) = (main.format, spilled.format) else {
+        return Ok((draft, Needs::new()));
+    };
+    encoder.absorb(&spilled);
+    if encoder.mixes_dialects() && !matches!(purpose, Purpose::Export(..)) {
+        tracing::warn!("Only ochre can load this snapshot: it has field TTLs for Valkey and streams that need Redis");
     }
-    draft.file().sync()?;
-    progress.check().and(Ok(draft))
+    let (header, end) = seal.finish(encoder.version(), config.rdbchecksum);
+    draft.append(&end)?;
+    draft.file().write_all_at(&header, 0)?;
+    Ok((draft, encoder.into_needs()))
 }
 
 fn describe(snapshot: &Snapshot, purpose: Purpose, encoder: &mut Encoder, out: &mut Vec<u8>) {
@@ -125,13 +146,24 @@ fn describe(snapshot: &Snapshot, purpose: Purpose, encoder: &mut Encoder, out: &
     {
         encoder.property(name, value, out);
     }
-    snapshot.sizes().iter().for_each(|size| encoder.sizes(size.db.0, size.keys, size.expiring, out));
+    snapshot.position().into_iter().for_each(|position| position::describe(position, encoder, out));
+    let has_keys = !matches!(purpose, Purpose::Export(_, Contents::Functions | Contents::Nothing));
+    snapshot
+        .sizes()
+        .iter()
+        .filter(|_| has_keys)
+        .for_each(|size| encoder.sizes(size.db.0, size.keys, size.expiring, out));
 }
 
 impl Stream {
     fn new(purpose: Purpose, snapshot: &Snapshot) -> Self {
         let format = match purpose {
-            Purpose::Snapshot | Purpose::Base => Format::Rdb(Box::new(Encoder::new(snapshot.style()))),
+            Purpose::Export(Some(dialect), _) => {
+                Format::Rdb(Box::new(Encoder::new(Style { dialect, ..snapshot.style() })))
+            }
+            Purpose::Snapshot | Purpose::Base | Purpose::Export(None, _) => {
+                Format::Rdb(Box::new(Encoder::new(snapshot.style())))
+            }
             Purpose::CommandBase => Format::Commands(Rewriter::new(snapshot.style().retention)),
         };
         Self { format, meter: snapshot.meter(), buffer: Vec::new(), keys: 0 }
@@ -173,7 +205,7 @@ impl Progress {
         self.must_stop.store(true, Ordering::Relaxed);
     }
 
-    fn check(&self) -> io::Result<()> {
+    pub(super) fn check(&self) -> io::Result<()> {
         if self.must_stop.load(Ordering::Relaxed) { Err(io::Error::other("it was cancelled")) } else { Ok(()) }
     }
 

@@ -11,7 +11,7 @@ use std::thread;
 use std::time::Duration;
 
 use ochre_config::Config;
-use ochre_engine::{Arrival, Loading, Reload};
+use ochre_engine::{Arrival, Loading, Position, Reload};
 use tracing::{info, warn};
 
 use super::Persistence;
@@ -23,18 +23,13 @@ use super::loading::{Loader, Progress};
 use crate::error::{Doing, Error};
 
 impl Persistence {
-    /// Loads the data, and starts keeping it. After an error the engine must not serve.
-    pub(crate) fn open(&self, loading: &Loading) -> Result<(), Error> {
+    /// Loads the data, starts keeping it, and says where it stands in the stream of replication. After an error the
+    /// engine must not serve.
+    pub(crate) fn open(&self, loading: &Loading) -> Result<Option<Position>, Error> {
         let (config, mut keeper) = (self.engine.config(), Keeper::new(self.shared()));
-        let (snapshot, single_file) = (config.dir.join(&config.dbfilename), config.dir.join(&config.appendfilename));
-        let path = Claim::path_in(&config);
+        let (path, single_file) = (Claim::path_in(&config), config.dir.join(&config.appendfilename));
         let folder = config.appendonly.then(|| self.open_folder(&config)).transpose()?;
-        self.with_loader(loading, &config, |loader| match &folder {
-            Some(folder) if !folder.files().is_empty() => loader.log(&folder.files(), folder.whole_files()),
-            Some(_) if self.exists(&single_file)? => loader.log(std::slice::from_ref(&single_file), 0),
-            _ if self.exists(&snapshot)? => loader.snapshot(&snapshot, Arrival::Snapshot),
-            _ => Ok(()),
-        })?;
+        let position = self.load_files(loading, &config, folder.as_ref())?;
         match folder {
             Some(folder) if !folder.files().is_empty() => keeper.resume(folder),
             Some(_claimed) => keeper.create(&config).and_then(|()| self.retire(&single_file)),
@@ -48,7 +43,41 @@ impl Persistence {
         [&config.dir, &path].into_iter().for_each(|folder| Draft::remove_abandoned(&*self.disk, folder));
         let thread = thread::Builder::new().name("keeper".into()).spawn(|| keeper.run());
         _ = self.keeper.set(thread.doing(|| "start the keeper".into())?.thread().clone());
-        Ok(())
+        Ok(position)
+    }
+
+    /// Puts what the files hold in place of a load that has failed. If that fails too, the process ends: a server that went
+    /// on would save a part of the data over the whole.
+    pub(super) fn restore(&self, loading: &Loading) {
+        let config = self.engine.config();
+        loading.clear();
+        _ = self.flush_log(Duration::MAX);
+        let folder = config.appendonly.then(|| self.open_folder(&config)).transpose();
+        if let Err(error) = folder.and_then(|folder| self.load_files(loading, &config, folder.as_ref())) {
+            tracing::error!("Exiting, since after a failed full sync the server {error}");
+            std::process::exit(1);
+        }
+    }
+
+    fn load_files(
+        &self,
+        loading: &Loading,
+        config: &Config,
+        folder: Option<&Folder>,
+    ) -> Result<Option<Position>, Error> {
+        let (snapshot, single_file) = (config.dir.join(&config.dbfilename), config.dir.join(&config.appendfilename));
+        self.with_loader(loading, config, |loader| match folder {
+            Some(folder) if !folder.files().is_empty() => {
+                loader.log(&folder.files(), folder.whole_files()).map(|()| self.noted_position(folder))
+            }
+            Some(_) if self.exists(&single_file)? => loader.log(std::slice::from_ref(&single_file), 0).and(Ok(None)),
+            _ if self.exists(&snapshot)? => {
+                // Replicas have the expired keys too, and must be told of their deletion.
+                let position = loader.position(&snapshot);
+                loader.snapshot(&snapshot, position.map_or(Arrival::Snapshot, |_| Arrival::Base)).and(Ok(position))
+            }
+            _ => Ok(None),
+        })
     }
 
     /// DEBUG RELOAD and DEBUG LOADAOF.
@@ -64,8 +93,10 @@ impl Persistence {
                 if flushes {
                     loading.clear();
                 }
+                let is_replicated = self.engine.position().is_some();
+                let arrival = if is_replicated { Arrival::Base } else { Arrival::Snapshot };
                 let (path, arrival) =
-                    (config.dir.join(&config.dbfilename), if merges { Arrival::Merge } else { Arrival::Snapshot });
+                    (config.dir.join(&config.dbfilename), if merges { Arrival::Merge } else { arrival });
                 self.with_loader(&loading, &config, |loader| loader.snapshot(&path, arrival))
             }
             Reload::Log => {
@@ -77,7 +108,7 @@ impl Persistence {
         }
     }
 
-    fn open_folder(&self, config: &Config) -> Result<Folder, Error> {
+    pub(super) fn open_folder(&self, config: &Config) -> Result<Folder, Error> {
         let open = || {
             let folder = Folder::open(&self.disk, self.claim(config)?, config)?;
             if folder.has_lost_its_manifest()? {
@@ -88,12 +119,12 @@ impl Persistence {
         open().doing(|| format!("open the append-only file in {:?}", Claim::path_in(config)))
     }
 
-    fn with_loader(
+    pub(super) fn with_loader<R>(
         &self,
         loading: &Loading,
         config: &Config,
-        load: impl FnOnce(&Loader<'_>) -> Result<(), Error>,
-    ) -> Result<(), Error> {
+        load: impl FnOnce(&Loader<'_>) -> Result<R, Error>,
+    ) -> Result<R, Error> {
         let progress = Arc::new(Progress::new());
         self.state.lock().loading = Some(Arc::clone(&progress));
         let outcome = load(&Loader { loading, disk: &self.disk, config, progress: &progress });

@@ -45,7 +45,7 @@ fn flush(cx: &mut Context<'_>, args: Args<'_>, only: Option<DbId>) -> Outcome {
         _ => return Err(CommandError::Syntax.into()),
     }
     cx.db.flush(only)?;
-    if only.is_none() && !cx.db.is_replaying {
+    if only.is_none() && !cx.db.is_loading {
         cx.engine.storage().into_iter().for_each(|storage| storage.note_emptied());
     }
     cx.reply.ok();

@@ -10,7 +10,6 @@ use crate::command::commands;
 use crate::commands::scan::{self, Page, ScanOptions, Scanned, selects};
 use crate::context::Context;
 use crate::db::Db;
-use crate::engine::Conditions;
 use crate::error::Outcome;
 use crate::key::{KEY_SHARDS, Key};
 use crate::lock::{Obstacle, ShardId};
@@ -97,8 +96,8 @@ fn randomkey(cx: &mut Context<'_>, _: Args<'_>) -> Outcome {
             choice = Some(entry.key().to_vec());
         }
     })?;
-    // A pause keeps expired keys, and Redis names one of them rather than call the database empty.
-    cx.reply.bulk_or_null(choice.or(expired.filter(|_| cx.db.conditions.intersects(Conditions::FROZEN))));
+    // A pause or a replica keeps expired keys, and Redis names one of them rather than call the database empty.
+    cx.reply.bulk_or_null(choice.or(expired.filter(|_| cx.db.hides_expired())));
     Ok(())
 }
 

@@ -91,7 +91,12 @@ impl Folder {
             && if_present(self.disk.open(&self.unfinished_marker(), Access::Read))?.is_none())
     }
 
-    pub(super) fn size(&self) -> io::Result<u64> {
+    /// That of the note which says where the files stand in the stream of replication.
+    pub(in crate::persistence) fn position_name(&self) -> String {
+        format!("{}.position", self.stem)
+    }
+
+    pub(in crate::persistence) fn size(&self) -> io::Result<u64> {
         self.files().iter().map(|path| self.disk.open(path, Access::Read)?.size()).sum()
     }
 

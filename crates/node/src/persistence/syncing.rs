@@ -1,0 +1,140 @@
+//! Snapshots for a replica, and from a primary.
+
+use std::io::{self, Read};
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use ochre_engine::{Barrier, Contents, DbId, Exit, Job, Loading, Position, Snapshot, Storage};
+use ochre_rdb::{Dialect, Need, ReadError, Splitter};
+use tracing::warn;
+
+use super::disk::Cursor;
+use super::draft::Draft;
+use super::position::Properties;
+use super::saving::{self, Progress, Purpose};
+use super::{Persistence, Running};
+use crate::error::{Doing, Error};
+
+/// The handle of an export, which may still be waiting for the walk.
+#[derive(Clone, Default)]
+pub(crate) struct Errand(Arc<Progress>);
+
+/// A snapshot in a file that is removed with this.
+pub(crate) struct Export {
+    draft: Draft,
+    /// What a server must know to hold it, each with a key that shows it.
+    pub(crate) needs: Vec<(Need, Box<[u8]>)>,
+    pub(crate) duration: Duration,
+}
+
+/// A snapshot that has arrived whole and undamaged.
+pub(crate) struct Import {
+    draft: Draft,
+    /// The one that the stream after it has selected.
+    pub(crate) db: DbId,
+}
+
+/// Keeps a copy of all that is read through it.
+struct Tee<'a, R>(R, &'a mut Draft);
+
+impl Errand {
+    pub(crate) fn cancel(&self) {
+        self.0.cancel();
+    }
+}
+
+impl Export {
+    pub(crate) fn len(&self) -> u64 {
+        self.draft.len()
+    }
+
+    pub(crate) fn reader(&self) -> impl Read {
+        Cursor(self.draft.file(), 0)
+    }
+}
+
+impl<R: Read> Read for Tee<'_, R> {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        let len = self.0.read(buffer)?;
+        self.1.append(&buffer[..len]).and(Ok(len))
+    }
+}
+
+impl Persistence {
+    /// Blocks until it has had the walk. That shows as a background save, but is none: it leaves the snapshot on disk alone,
+    /// and writes go on if it fails.
+    pub(crate) fn export(
+        &self,
+        Errand(progress): &Errand,
+        dialect: Option<Dialect>,
+        contents: Contents,
+        locate: impl FnOnce(&mut Barrier<'_, '_>) -> Option<Position>,
+    ) -> io::Result<Export> {
+        let mut state = self.state.lock();
+        self.job_ended.wait_while(&mut state, |state| state.running.is_some() || state.is_held);
+        progress.check()?;
+        let (started_at, shared) = (Instant::now(), Arc::clone(progress));
+        state.running = Some(Running { job: Job::Save, started_at, progress: shared, is_awaited: true });
+        drop(state);
+
+        let (snapshot, config) = (Snapshot::start_at(&self.engine, locate), self.engine.config());
+        let purpose = Purpose::Export(dialect, contents);
+        let outcome = saving::write_with_needs(snapshot, purpose, (&self.disk, &config.dir), &config, progress);
+        self.state.lock().running = None;
+        self.job_ended.notify_all();
+        self.wake_keeper();
+        let (draft, needs) = outcome.map_err(|error| io::Error::other(format!("in {:?}, {error}", config.dir)))?;
+        Ok(Export { draft, needs, duration: started_at.elapsed() })
+    }
+
+    /// Stores a snapshot as it arrives, and checks its structure and checksum meanwhile.
+    pub(crate) fn import(&self, source: impl Read) -> Result<Import, Error> {
+        let folder = self.engine.config().dir.clone();
+        let mut draft =
+            Draft::new(&self.disk, &folder).doing(|| format!("store the primary's snapshot in {folder:?}"))?;
+        let (mut tee, mut properties) = (Tee(source, &mut draft), Properties::default());
+        let mut check = || {
+            let mut splitter = Splitter::new(&mut tee)?;
+            splitter.next_batch()?.iter().for_each(|batch| properties.read(batch));
+            while splitter.next_batch()?.is_some() {}
+            Ok::<_, ReadError>(())
+        };
+        check().map_err(io::Error::other).doing(|| "take the primary's snapshot".into())?;
+        Ok(Import { draft, db: properties.db() })
+    }
+
+    /// Puts an import in place of the data, unless `begin` says no. `end` is called on success. Both run while clients get
+    /// LOADING. After a failure the files are as they were, and the data is what they hold.
+    pub(crate) fn adopt(&self, import: Import, begin: impl FnOnce() -> bool, end: impl FnOnce()) -> Result<(), Error> {
+        let _hold = self.hold_jobs(Exit { is_forced: true, ..Exit::default() });
+        let not_now = || Error::new("load the primary's snapshot".into(), io::Error::other("the role has changed"));
+        let loading = Loading::begin(&self.engine).ok_or_else(not_now)?;
+        if !begin() {
+            loading.call_off();
+            return Err(not_now());
+        }
+        let config = self.engine.config();
+        loading.clear();
+        if let Err(error) = self.with_loader(&loading, &config, |loader| loader.import(&import.draft)) {
+            self.restore(&loading);
+            return Err(error);
+        }
+        self.restart_log();
+        let config = self.engine.config();
+        let is_unwanted = config.rdb_del_sync_files && config.save.is_empty() && !config.appendonly;
+        if !is_unwanted && let Err(error) = import.draft.publish(&config.dbfilename) {
+            warn!("Cannot keep the primary's snapshot as {:?}: {error}", config.dbfilename);
+            config.save.first().iter().for_each(|_| self.schedule(Job::Save));
+        }
+        end();
+        Ok(())
+    }
+
+    /// Closes the append-only file, if it is open. The next rewrite replaces it, and until then it has the former data.
+    fn restart_log(&self) {
+        let mut state = self.state.lock();
+        (state.stops, state.status.log, state.rewrite.retry_at) = (state.stops + 1, None, None);
+        self.wake_keeper();
+        self.job_ended.wait_while(&mut state, |state| state.is_log_open);
+    }
+}
