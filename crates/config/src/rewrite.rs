@@ -57,7 +57,7 @@ fn restate(document: &mut Document, config: &Config, path: &Path) -> io::Result<
     let read = |document: &Document| {
         let (start, defaults) = (&config.start_directory, defaults(config.sentinel.is_some()));
         let mut reader = Reader::new(Config { dir: start.clone(), start_directory: start.clone(), ..defaults });
-        reader.read_text(&document.text(), path).map_err(io::Error::other)?;
+        reader.read_text(&document.text_without("sentinel"), path).map_err(io::Error::other)?;
         let stale: Vec<_> = PARAMETERS.iter().filter(|parameter| parameter.differs(config, &reader.config)).collect();
         io::Result::Ok((reader, stale))
     };
@@ -130,6 +130,15 @@ impl Document {
     fn text(&self) -> Vec<u8> {
         let mark = if self.has_byte_order_mark { syntax::BYTE_ORDER_MARK } else { b"" };
         mark.iter().chain(self.lines.iter().flat_map(|line| &line.text)).copied().collect()
+    }
+
+    /// With blank lines in place of a directive's, which may be thousands and state no parameter.
+    fn text_without(&self, name: &str) -> Vec<u8> {
+        self.lines
+            .iter()
+            .flat_map(|line| if line.name == name { self.line_ending } else { &line.text })
+            .copied()
+            .collect()
     }
 
     /// Replaces the lines of `parameter` with ones that state its value in `config`.

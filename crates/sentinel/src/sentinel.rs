@@ -49,6 +49,7 @@ impl Sentinel {
             rng,
             id,
             epoch: state.epoch,
+            voted_at: 0,
             environment,
             settings: state.settings,
             timing: Timing::DEFAULT,
@@ -98,7 +99,7 @@ impl Sentinel {
             }
             Input::Request { ticket, words } => self.serve(ticket, words, true),
             Input::Stored(receipt) => {
-                let revision = self.world.revisions.succeed(&receipt);
+                let revision = self.world.revisions.succeed(self.world.now, &receipt);
                 for (name, vote) in receipt.votes() {
                     self.groups
                         .get_mut(&*name)
@@ -120,7 +121,7 @@ impl Sentinel {
         if self.world.revisions.due_at().is_some_and(|time| self.world.is_due(time)) {
             let votes = self.groups.iter().map(|(name, group)| (name.to_string(), group.vote.clone())).collect();
             let state = self.state();
-            self.world.actions.push(Action::Store(self.world.revisions.begin(state, votes)));
+            self.world.actions.push(Action::Store(self.world.revisions.begin(self.world.now, state, votes)));
         }
         actions.append(&mut self.world.actions);
     }

@@ -42,7 +42,10 @@ pub(crate) type Revision = u64;
 pub(crate) struct Revisions {
     latest: Revision,
     stored: Revision,
-    is_under_way: bool,
+    /// When the store that is under way began.
+    begun_at: Option<Millis>,
+    /// Of the last that succeeded.
+    pub(crate) last_duration: Millis,
     retry_at: Millis,
 }
 
@@ -90,22 +93,22 @@ impl Revisions {
 
     /// When the next store should begin.
     pub(crate) fn due_at(&self) -> Option<Millis> {
-        (self.stored < self.latest && !self.is_under_way).then_some(self.retry_at)
+        (self.stored < self.latest && self.begun_at.is_none()).then_some(self.retry_at)
     }
 
-    pub(crate) fn begin(&mut self, state: State, votes: BTreeMap<String, Vote>) -> Draft {
-        self.is_under_way = true;
+    pub(crate) fn begin(&mut self, now: Millis, state: State, votes: BTreeMap<String, Vote>) -> Draft {
+        self.begun_at = Some(now);
         Draft { state, votes, revision: self.latest }
     }
 
     /// Returns the revision that is now stored.
-    pub(crate) fn succeed(&mut self, receipt: &Receipt) -> Revision {
-        (self.stored, self.is_under_way) = (receipt.0.revision, false);
+    pub(crate) fn succeed(&mut self, now: Millis, receipt: &Receipt) -> Revision {
+        (self.stored, self.last_duration) = (receipt.0.revision, now - self.begun_at.take().unwrap_or(now));
         self.stored
     }
 
     /// Nothing more is tried for a while.
     pub(crate) fn fail(&mut self, now: Millis) {
-        (self.is_under_way, self.retry_at) = (false, now + RETRY_PERIOD);
+        (self.begun_at, self.retry_at) = (None, now + RETRY_PERIOD);
     }
 }

@@ -20,6 +20,8 @@ pub(crate) struct World {
     pub(crate) id: String,
     /// The latest that this sentinel has heard of, in any group.
     pub(crate) epoch: Epoch,
+    /// When it last voted for a peer, in any group.
+    pub(crate) voted_at: Millis,
     pub(crate) environment: Environment,
     pub(crate) settings: Settings,
     pub(crate) timing: Timing,

@@ -22,8 +22,9 @@ use crate::store::{Epoch, StoredVote, Vote};
 use crate::timing::{Millis, eager_period};
 use crate::world::World;
 
-/// Time enough for the one before to store its vote and ask for others.
-const TURN: Millis = 150;
+/// The bounds on the length of a turn.
+const MIN_TURN: Millis = 150;
+const MAX_TURN: Millis = 2000;
 /// The most that is added to a long wait, so that two waits end apart.
 const MAX_JITTER: Millis = 1000;
 const MAX_EPOCH: Epoch = i64::MAX as Epoch;
@@ -59,6 +60,7 @@ impl Group {
                 self.abort_failover(world, "-failover-abort-not-elected");
             }
             self.stand_back(world);
+            world.voted_at = world.now;
         }
     }
 
@@ -124,7 +126,12 @@ impl Group {
         // The order changes with each vote, so that one who cannot finish a failover is not always the first.
         let place = |id: &str| xxh3_64_with_seed(id.as_bytes(), self.vote.epoch);
         let ahead = self.peers.iter().filter(|peer| can_answer(peer, contacts) && place(&peer.id) < place(&world.id));
-        if world.is_due(self.next_attempt_at.max(since + TURN * ahead.count() as Millis)) {
+        // When many primaries fail together, a candidate gets its votes one store at a time. Its turn lasts meanwhile.
+        let start = match ahead.count() as Millis {
+            0 => since,
+            ahead => world.voted_at.clamp(since, since + world.timing.election_timeout) + turn(world) * ahead,
+        };
+        if world.is_due(self.next_attempt_at.max(start)) {
             self.stand(world, false);
         }
     }
@@ -176,7 +183,8 @@ impl Group {
     /// The pause doubles with each tie, until it is the usual one.
     pub(super) fn stand_again_soon(&mut self, world: &mut World) {
         self.ties = (self.ties + 1).min(32);
-        self.next_attempt_at = self.next_attempt_at.min(world.now + world.rng.u64(TURN / 3..TURN << self.ties));
+        let turn = turn(world);
+        self.next_attempt_at = self.next_attempt_at.min(world.now + world.rng.u64(turn / 3..turn << self.ties));
     }
 
     fn votes_needed(&self) -> usize {
@@ -193,6 +201,11 @@ impl Group {
     fn stand_back(&mut self, world: &mut World) {
         self.next_attempt_at = world.now + 2 * self.settings.failover_timeout + world.rng.u64(..MAX_JITTER);
     }
+}
+
+/// Time enough for the one before to store its vote and ask for others, if its disk is like this one's.
+fn turn(world: &World) -> Millis {
+    (3 * world.revisions.last_duration).clamp(MIN_TURN, MAX_TURN)
 }
 
 fn can_answer(peer: &Peer, contacts: &Contacts) -> bool {
