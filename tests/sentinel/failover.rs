@@ -122,6 +122,15 @@ fn a_sentinel_that_was_stalled_judges_nobody_until_its_tilt_is_over() {
     assert_eq!(successor(&mut deployment, 0), 1);
 }
 
+#[test]
+fn a_script_that_keeps_the_primary_busy_is_killed() {
+    let Some(redis) = redis() else { return };
+    let mut deployment = Deployment::start(&[redis.args(["--busy-reply-threshold", "10"])], &[ochre()], LOOPBACK, "");
+    alert(&mut deployment);
+    let reply = deployment.nodes[0].client().call(["EVAL", "while true do end", "0"]);
+    assert!(reply.text().contains("SCRIPT KILL"), "{reply}");
+}
+
 /// Kills the primary under a writer.
 fn keeps_confirmed_writes(nodes: &[ServerBuilder], sentinels: &[ServerBuilder]) {
     let mut deployment = Deployment::start(nodes, sentinels, LOOPBACK, QUICK);

@@ -3,6 +3,7 @@
 //! `OCHRE_SENTINEL_SEED` is the first seed and `OCHRE_SENTINEL_RUNS` the number of runs. With one run, a failure also
 //! prints every event.
 
+mod calm;
 mod network;
 mod node;
 mod traffic;
@@ -14,7 +15,7 @@ use std::panic;
 use ochre_sentinel::Millis;
 
 use crate::network::{Host, Weather};
-use crate::world::{DOWN_AFTER, Event, World};
+use crate::world::{Event, World};
 
 /// It covers a tilt, the wait before a primary that is a replica counts as down, and several elections.
 const HEALING_TIME: Millis = 180_000;
@@ -41,30 +42,6 @@ fn a_sentinel_that_forgets_its_vote_is_caught() {
         storm(&mut world).err().inspect(|failure| println!("seed {seed}: {failure}"))
     });
     assert_eq!(failures.take(3).filter(|failure| failure.contains("two leaders")).count(), 3);
-}
-
-#[test]
-fn on_a_calm_network_the_best_replica_takes_over_in_the_first_election() {
-    for_each(seeds(300), |world| {
-        warm_up(world)?;
-        let replicas = 1..world.nodes.len();
-        let best = world.rng.usize(replicas.clone());
-        let wins_by_priority = world.rng.bool();
-        world.crash(0);
-        for host in replicas.filter(|&host| host != best) {
-            let other = &mut world.nodes[host];
-            (other.priority, other.offset) =
-                if wins_by_priority { ([101, 0][host % 2], other.offset + 1) } else { (100, other.offset - 1) };
-        }
-        if world.rng.bool() {
-            let victim = world.rng.usize(world.nodes.len()..world.hosts());
-            world.crash(victim);
-        }
-        world.run_for(DOWN_AFTER + 100);
-        let is_told = |&host: &Host| !world.is_up(host) || world.stored_primary(host) == best;
-        let is_done = world.nodes[best].upstream.is_none() && world.machines.keys().all(is_told);
-        if is_done && world.leaders.keys().eq(&[1]) { Ok(()) } else { Err(format!("node {best} has not taken over")) }
-    });
 }
 
 fn seeds(runs: u64) -> Range<u64> {

@@ -7,6 +7,7 @@ use crate::network::{Host, PORT, host_at, ip_of};
 
 pub(crate) struct Node {
     pub(crate) is_up: bool,
+    pub(crate) is_loading: bool,
     pub(crate) upstream: Option<Host>,
     pub(crate) is_linked: bool,
     pub(crate) offset: u64,
@@ -17,7 +18,7 @@ pub(crate) struct Node {
     stored_upstream: Option<Host>,
     /// `None` if it has not been linked since it started or was a primary.
     linked_at: Option<Millis>,
-    run_id: u64,
+    pub(crate) run_id: u64,
 }
 
 impl Node {
@@ -25,6 +26,7 @@ impl Node {
         let (stored_upstream, run_id, has_file) = (upstream, rng.u64(..), rng.u8(..4) > 0);
         Self {
             is_up: true,
+            is_loading: false,
             upstream,
             is_linked: false,
             offset: 0,

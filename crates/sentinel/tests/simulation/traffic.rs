@@ -42,6 +42,9 @@ impl World {
         match request {
             _ if connection.is_closed => {}
             Request::Open => self.respond(id, if self.is_up(to) { Response::Accepted } else { Response::Reset }),
+            Request::Command(words) if words[0] == "PING" && self.nodes.get(to).is_some_and(|node| node.is_loading) => {
+                self.answer(id, Value::Error("LOADING".into()));
+            }
             Request::Command(words) if words[0] == "PING" => self.answer(id, Value::Simple("PONG".into())),
             Request::Command(words) if words.get(1).is_some_and(|word| word == "SETNAME") => self.answer(id, ok()),
             Request::Command(words) if to < self.nodes.len() => {

@@ -167,6 +167,13 @@ impl World {
         self.machines.values().all(|machine| known(machine) == self.hosts() - 2)
     }
 
+    /// Gives every sentinel a command.
+    pub(crate) fn order(&mut self, line: &str) {
+        for host in self.nodes.len()..self.hosts() {
+            self.step(host, Input::Request { ticket: Ticket(0), words: line.split(' ').map(Vec::from).collect() });
+        }
+    }
+
     pub(crate) fn happens(&mut self, per_ten_thousand: u32) -> bool {
         self.rng.u32(..10_000) < per_ten_thousand
     }
