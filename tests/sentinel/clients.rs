@@ -4,7 +4,7 @@ use std::process::Child;
 
 use ochre_testkit::{Deployment, Runtime, Value, wait_until};
 
-use crate::{LOOPBACK, QUICK, fail_over, ochre, redis, three};
+use crate::{LOOPBACK, QUICK, fail_over, ochre, three};
 
 #[test]
 fn redis_py_follows_a_failover() {
@@ -18,8 +18,7 @@ fn ioredis_follows_a_failover() {
 
 fn follows(runtime: Runtime, script: &str, key: &str) {
     let Some(runtime) = runtime.require() else { return };
-    let Some(node) = redis() else { return };
-    let mut deployment = Deployment::start(&[node.clone(), node], &three(&ochre()), LOOPBACK, QUICK);
+    let mut deployment = Deployment::start(&[ochre(), ochre()], &three(&ochre()), LOOPBACK, QUICK);
     let addresses = Vec::from_iter(deployment.sentinels.iter().map(|sentinel| sentinel.address().to_string()));
     let (stage, mut command) = (runtime.stage().unwrap(), runtime.command());
     let mut application =

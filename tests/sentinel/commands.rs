@@ -2,9 +2,9 @@
 
 use std::collections::BTreeSet;
 
-use ochre_testkit::{Client, Deployment, Value, wait_until};
+use ochre_testkit::{Client, Deployment, Server, Value, wait_until};
 
-use crate::{LOOPBACK, kill, ochre, ok, redis, three};
+use crate::{LOOPBACK, ochre, ok, redis, three};
 
 /// `@` is the primary's port, and `_` an empty word.
 const REQUESTS: &str = "
@@ -87,11 +87,10 @@ fn a_server_has_no_sentinel_command() {
 
 #[test]
 fn a_reset_forgets_the_dead_and_finds_the_living_again() {
-    let Some(redis) = redis() else { return };
-    let mut deployment = Deployment::start(&three(&redis), &three(&ochre()), LOOPBACK, "");
+    let mut deployment = Deployment::start(&three(&ochre()), &three(&ochre()), LOOPBACK, "");
     // They keep their ports until the end.
     let mut dead = [deployment.nodes.remove(2), deployment.sentinels.remove(2)];
-    dead.iter_mut().for_each(kill);
+    dead.iter_mut().for_each(Server::kill);
     let mut client = deployment.sentinels[0].client();
     wait_until(|| deployment.nodes[0].client().info("connected_slaves") == "1");
     assert_eq!(client.run("SENTINEL RESET *").integer(), 1);

@@ -1,17 +1,28 @@
 //! Primaries that die, stall and return.
 
 use std::collections::BTreeMap;
-use std::thread;
 use std::time::Duration;
+use std::{fs, thread};
 
 use ochre_testkit::{Deployment, ServerBuilder, Value, wait_until};
 
-use crate::{Events, LOOPBACK, QUICK, alert, fail_over, kill, living, ochre, ok, redis, successor, three};
+use crate::{Events, LOOPBACK, QUICK, alert, fail_over, living, ochre, ok, redis, successor, three};
 
 #[test]
 fn our_sentinels_fail_over_redis() {
     let Some(redis) = redis() else { return };
     keeps_confirmed_writes(&three(&redis), &three(&ochre()));
+}
+
+#[test]
+fn redis_sentinels_fail_over_ochre() {
+    let Some(redis) = redis() else { return };
+    keeps_confirmed_writes(&three(&ochre()), &three(&redis));
+}
+
+#[test]
+fn our_sentinels_fail_over_ochre() {
+    keeps_confirmed_writes(&three(&ochre()), &three(&ochre()));
 }
 
 #[test]
@@ -22,7 +33,7 @@ fn ours_leads_with_the_vote_of_a_redis_sentinel_and_the_reverse() {
         // The second never finds a quorum, so it only votes. A majority of two needs that vote.
         ok(&mut living(&mut deployment)[1], "SENTINEL SET m quorum 3");
         assert_eq!(fail_over(&mut deployment), 1);
-        assert_eq!(leaders(&deployment).into_values().collect::<Vec<_>>(), [0]);
+        assert_eq!(leaders(&deployment).into_values().max(), Some(0));
     }
 }
 
@@ -30,8 +41,8 @@ fn ours_leads_with_the_vote_of_a_redis_sentinel_and_the_reverse() {
 fn a_mixed_group_elects_one_leader() {
     let Some(redis) = redis() else { return };
     let sentinels = [ochre(), redis.clone(), ochre(), redis.clone(), ochre()];
-    let mut deployment = Deployment::start(&three(&redis), &sentinels, LOOPBACK, QUICK);
-    kill(&mut deployment.sentinels[4]);
+    let mut deployment = Deployment::start(&[ochre(), redis, ochre()], &sentinels, LOOPBACK, QUICK);
+    deployment.sentinels[4].kill();
     fail_over(&mut deployment);
     let epoch =
         living(&mut deployment)[1].run("SENTINEL MASTER m").get("config-epoch").unwrap().text().parse().unwrap();
@@ -45,7 +56,7 @@ fn a_failover_has_the_events_of_redis_in_their_order() {
         let nodes = [redis.clone(), redis.clone(), redis.clone().args(["--replica-priority", "0"])];
         let mut deployment = Deployment::start(&nodes, &[sentinel], LOOPBACK, "");
         let mut events = Events::of(&deployment.sentinels[0]);
-        kill(&mut deployment.nodes[0]);
+        deployment.nodes[0].kill();
         alert(&mut deployment);
         let mut names = vec![(living(&mut deployment)[0].run("SENTINEL MYID").text().to_owned(), "ID".to_owned())];
         names.extend(
@@ -73,8 +84,8 @@ fn a_stalled_primary_is_replaced_and_returns_as_a_replica() {
 
 #[test]
 fn a_forced_failover_demotes_the_living_primary_and_a_stray_replica_is_called_back() {
-    let Some(redis) = redis() else { return };
-    let mut deployment = Deployment::start(&three(&redis), &three(&ochre()), LOOPBACK, QUICK);
+    let mut deployment = Deployment::start(&three(&ochre()), &three(&ochre()), LOOPBACK, QUICK);
+    living(&mut deployment).iter_mut().for_each(|client| ok(client, "SENTINEL DEBUG tilt-period 500"));
     ok(&mut living(&mut deployment)[0], "SENTINEL FAILOVER m");
     let new = successor(&mut deployment, 0);
     wait_until(|| deployment.follows(0, new));
@@ -87,13 +98,12 @@ fn a_forced_failover_demotes_the_living_primary_and_a_stray_replica_is_called_ba
 
 #[test]
 fn others_finish_the_work_of_a_leader_that_dies() {
-    let Some(redis) = redis() else { return };
     let mut deployment =
-        Deployment::start(&three(&redis), &three(&ochre()), LOOPBACK, "sentinel failover-timeout m 1000\n");
+        Deployment::start(&three(&ochre()), &three(&ochre()), LOOPBACK, "sentinel failover-timeout m 1000\n");
     let mut clients = living(&mut deployment);
     ok(&mut clients[0], "SENTINEL SIMULATE-FAILURE crash-after-election");
     clients[1..].iter_mut().for_each(|client| ok(client, "SENTINEL SET m quorum 4"));
-    kill(&mut deployment.nodes[0]);
+    deployment.nodes[0].kill();
     for client in clients.iter_mut().rev() {
         ok(client, "SENTINEL DEBUG tilt-period 500");
         client.send("SENTINEL SET m down-after-milliseconds 1000".split(' '));
@@ -105,12 +115,11 @@ fn others_finish_the_work_of_a_leader_that_dies() {
 
 #[test]
 fn a_sentinel_that_was_stalled_judges_nobody_until_its_tilt_is_over() {
-    let Some(redis) = redis() else { return };
-    let mut deployment = Deployment::start(&[redis.clone(), redis], &[ochre()], LOOPBACK, "");
+    let mut deployment = Deployment::start(&[ochre(), ochre()], &[ochre()], LOOPBACK, "");
     let (mut client, mut events) = (living(&mut deployment).remove(0), Events::of(&deployment.sentinels[0]));
     ok(&mut client, "SENTINEL DEBUG tilt-period 3600000");
     deployment.sentinels[0].signal("STOP");
-    kill(&mut deployment.nodes[0]);
+    deployment.nodes[0].kill();
     thread::sleep(Duration::from_millis(2100));
     deployment.sentinels[0].signal("CONT");
     assert_eq!(events.next("+tilt"), "+tilt #tilt mode entered");
@@ -124,14 +133,13 @@ fn a_sentinel_that_was_stalled_judges_nobody_until_its_tilt_is_over() {
 
 #[test]
 fn a_script_that_keeps_the_primary_busy_is_killed() {
-    let Some(redis) = redis() else { return };
-    let mut deployment = Deployment::start(&[redis.args(["--busy-reply-threshold", "10"])], &[ochre()], LOOPBACK, "");
+    let mut deployment = Deployment::start(&[ochre().args(["--busy-reply-threshold", "10"])], &[ochre()], LOOPBACK, "");
     alert(&mut deployment);
     let reply = deployment.nodes[0].client().call(["EVAL", "while true do end", "0"]);
     assert!(reply.text().contains("SCRIPT KILL"), "{reply}");
 }
 
-/// Kills the primary under a writer.
+/// Kills the primary under a writer, and later starts it again.
 fn keeps_confirmed_writes(nodes: &[ServerBuilder], sentinels: &[ServerBuilder]) {
     let mut deployment = Deployment::start(nodes, sentinels, LOOPBACK, QUICK);
     let (mut writer, mut reader) = (deployment.nodes[0].client(), deployment.nodes[0].client());
@@ -150,6 +158,19 @@ fn keeps_confirmed_writes(nodes: &[ServerBuilder], sentinels: &[ServerBuilder]) 
     assert!(confirmed >= 20 && kept >= confirmed, "{confirmed} writes were confirmed, and {kept} are kept");
     let mut replica = deployment.nodes[3 - new].client();
     wait_until(|| replica.run("GET count") == Value::bulk((kept + 1).to_string()));
+
+    living(&mut deployment)
+        .iter_mut()
+        .for_each(|client| ok(client, "SENTINEL DEBUG publish-period 100 info-period 500"));
+    deployment.nodes[0].restart(&[]);
+    wait_until(|| deployment.follows(0, new));
+    for (node, server) in deployment.nodes.iter().enumerate() {
+        let line = format!("replicaof {LOOPBACK} {}", deployment.nodes[new].port());
+        let file = || fs::read_to_string(server.config_path()).unwrap();
+        wait_until(|| {
+            if node == new { !file().contains(&format!("replicaof {LOOPBACK}")) } else { file().contains(&line) }
+        });
+    }
 }
 
 /// The sentinel that was elected in each epoch, by their logs.

@@ -5,7 +5,7 @@ use std::process::Command;
 
 use ochre_testkit::{Deployment, Server, Value, free_port, wait_until};
 
-use crate::{LOOPBACK, fail_over, kill, ochre, ok, redis, sentinel};
+use crate::{LOOPBACK, fail_over, ochre, ok, redis, sentinel};
 
 #[test]
 fn each_kind_of_sentinel_resumes_from_the_file_of_the_other() {
@@ -22,13 +22,13 @@ fn each_kind_of_sentinel_resumes_from_the_file_of_the_other() {
         (client.run("SENTINEL MYID"), fields.map(|field| primary.get(field).cloned()))
     };
     let expected = facts(&deployment.sentinels[0]);
-    deployment.sentinels.iter_mut().for_each(kill);
+    deployment.sentinels.iter_mut().for_each(Server::kill);
     for program in [redis, ochre()] {
         let file = fs::read_to_string(deployment.sentinels[0].config_path()).unwrap();
         assert!(file.contains("# Be quick.\n") && file.contains("rename-command m \"a b\" c\n"), "{file}");
         deployment.sentinels.insert(0, sentinel(&program, &file).0);
         assert_eq!(facts(&deployment.sentinels[0]), expected);
-        kill(&mut deployment.sentinels[0]);
+        deployment.sentinels[0].kill();
     }
 }
 
@@ -39,7 +39,7 @@ fn a_vote_outlives_a_kill_and_is_not_given_unless_it_is_stored() {
     let vote = |id, epoch| [Value::bulk(id), Value::Integer(epoch)];
     let (mut first, mut client) = sentinel(&ochre(), &format!("sentinel monitor m {LOOPBACK} {port} 2\n"));
     assert_eq!(client.run(&ask(7, "a")).items()[1..], vote("a", 7));
-    kill(&mut first);
+    first.kill();
 
     let (second, mut client) = sentinel(&ochre(), &fs::read_to_string(first.config_path()).unwrap());
     assert_eq!(client.run(&ask(7, "b")).items()[1..], vote("*", 7));

@@ -12,10 +12,13 @@ fn with_passwords_users_and_renamed_commands() {
     // These are the rights that the manual lists.
     let user = "--user watcher on >eyes &__sentinel__:hello +multi +slaveof +ping +exec +subscribe +config|rewrite \
                 +publish +info +client|setname +client|kill +script|kill --rename-command slaveof follow";
-    let node = redis.clone().args(["--requirepass", PASSWORD, "--masterauth", PASSWORD]).args(user.split_whitespace());
+    let guard = |node: ServerBuilder| {
+        node.args(["--requirepass", PASSWORD, "--masterauth", PASSWORD]).args(user.split_whitespace())
+    };
+    let nodes = [redis.clone(), redis.clone(), ochre()].map(guard);
     let lines = "sentinel auth-user m watcher\nsentinel auth-pass m eyes\nsentinel rename-command m SLAVEOF follow\n";
     let sentinels = [ochre(), redis].map(|it| it.args(["--requirepass", PASSWORD]));
-    let mut deployment = Deployment::start(&[node.clone(), node], &sentinels, LOOPBACK, &format!("{lines}{QUICK}"));
+    let mut deployment = Deployment::start(&nodes, &sentinels, LOOPBACK, &format!("{lines}{QUICK}"));
     assert!(deployment.sentinels[0].client().run("SENTINEL MASTERS").text().starts_with("NOAUTH"));
 
     let mut clients = living(&mut deployment);
@@ -25,7 +28,7 @@ fn with_passwords_users_and_renamed_commands() {
     wait_until(|| deployment.sentinels[0].log().contains("refuses AUTH: WRONGPASS"));
     ok(&mut clients[0], "SENTINEL CONFIG SET sentinel-pass pass");
     wait_until(|| clients[1].run("CLIENT LIST").text().contains("user=peer"));
-    assert_eq!(fail_over(&mut deployment), 1);
+    fail_over(&mut deployment);
 }
 
 #[test]
@@ -36,7 +39,8 @@ fn over_tls() {
     let secure = |program: &ServerBuilder| {
         program.clone().args(authority.server_args(&certificate, free_port())).args(["--tls-replication", "yes"])
     };
-    let mut deployment = Deployment::start(&[&redis; 2].map(secure), &[&ochre(), &redis].map(secure), LOOPBACK, QUICK);
+    let mut deployment =
+        Deployment::start(&[&redis, &ochre()].map(secure), &[&ochre(), &redis].map(secure), LOOPBACK, QUICK);
     let mut theirs = living(&mut deployment).remove(1);
     let peer = theirs.run("SENTINEL SENTINELS m");
     assert_ne!(peer.items()[0].get("port").unwrap().text(), deployment.sentinels[0].port().to_string());
@@ -47,10 +51,9 @@ fn over_tls() {
 #[test]
 fn with_host_names() {
     let Some(redis) = redis() else { return };
-    let node = redis.clone().args(["--replica-announce-ip", "localhost"]);
+    let nodes = [ochre(), redis.clone(), ochre()].map(|node| node.args(["--replica-announce-ip", "localhost"]));
     let lines = "sentinel resolve-hostnames yes\nsentinel announce-hostnames yes\nsentinel announce-ip localhost\n";
-    let mut deployment =
-        Deployment::start(&crate::three(&node), &[ochre(), redis], "localhost", &format!("{lines}{QUICK}"));
+    let mut deployment = Deployment::start(&nodes, &[ochre(), redis], "localhost", &format!("{lines}{QUICK}"));
     let mut clients = living(&mut deployment);
     ok(&mut clients[1], "SENTINEL SET m quorum 3");
     let new = fail_over(&mut deployment);

@@ -40,11 +40,6 @@ fn ok(client: &mut Client, line: &str) {
     assert_eq!(client.run(line).to_string(), "+OK", "{line}");
 }
 
-fn kill(server: &mut Server) {
-    server.signal("KILL");
-    server.wait_for_exit();
-}
-
 /// Clients of the sentinels that are running.
 fn living(deployment: &mut Deployment) -> Vec<Client> {
     let running = deployment.sentinels.iter_mut().filter_map(|it| it.exit_status().is_none().then_some(&*it));
@@ -79,7 +74,7 @@ fn successor(deployment: &mut Deployment, old: usize) -> usize {
 /// Kills the first node, and gives its successor.
 #[track_caller]
 fn fail_over(deployment: &mut Deployment) -> usize {
-    kill(&mut deployment.nodes[0]);
+    deployment.nodes[0].kill();
     alert(deployment);
     successor(deployment, 0)
 }

@@ -1,21 +1,20 @@
 //! Notification and reconfiguration scripts.
 
-use std::fs::{self, Permissions};
-use std::os::unix::fs::PermissionsExt;
+use std::fs;
 use std::path::{Path, PathBuf};
+use std::process::Command;
 
 use ochre_testkit::{Deployment, free_port, wait_until};
 
-use crate::{Events, LOOPBACK, QUICK, fail_over, living, ochre, ok, redis, sentinel};
+use crate::{Events, LOOPBACK, QUICK, fail_over, living, ochre, ok, sentinel};
 
 #[test]
 fn scripts_hear_of_a_failover_on_the_leader_and_on_an_observer() {
-    let Some(redis) = redis() else { return };
     let folder = tempfile::tempdir().unwrap();
     let record = script(folder.path(), "record it", "IFS='|'; echo \"$*\" >> calls");
     let lines =
         format!("sentinel notification-script m {record:?}\nsentinel client-reconfig-script m {record:?}\n{QUICK}");
-    let mut deployment = Deployment::start(&[redis.clone(), redis], &[ochre(), ochre()], LOOPBACK, &lines);
+    let mut deployment = Deployment::start(&[ochre(), ochre()], &[ochre(), ochre()], LOOPBACK, &lines);
     ok(&mut living(&mut deployment)[1], "SENTINEL SET m quorum 3");
     fail_over(&mut deployment);
     let [old, new] = [0, 1].map(|node| deployment.nodes[node].port());
@@ -56,9 +55,9 @@ fn a_script_is_tried_ten_times_killed_when_late_and_queued_within_bounds() {
     assert_eq!(["flags", "retry-num"].map(|field| pending.items()[255].get(field).unwrap().text()), ["scheduled", "1"]);
 }
 
+/// Another process writes it. A child of this one could inherit the descriptor, and keep the script from being run.
 fn script(folder: &Path, name: &str, body: &str) -> PathBuf {
-    let path = folder.join(name);
-    fs::write(&path, format!("#!/bin/sh\n{body}\n")).unwrap();
-    fs::set_permissions(&path, Permissions::from_mode(0o755)).unwrap();
+    let (path, write) = (folder.join(name), r#"printf '#!/bin/sh\n%s\n' "$1" > "$0" && chmod +x "$0""#);
+    assert!(Command::new("sh").args(["-c", write]).arg(&path).arg(body).status().unwrap().success());
     path
 }

@@ -56,8 +56,7 @@ fn outage(program: &ServerBuilder) -> anyhow::Result<Duration> {
     sleep(Duration::from_millis(fastrand::u64(..1000)));
 
     let start = Instant::now();
-    deployment.nodes[0].signal("KILL");
-    deployment.nodes[0].wait_for_exit();
+    deployment.nodes[0].kill();
     for turn in 0.. {
         let primary = deployment.primary_named_by(&mut sentinels[turn % 3]);
         let reply =
