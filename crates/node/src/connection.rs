@@ -38,7 +38,10 @@ pub(crate) async fn serve<S>(
     let waker = poll_fn(|cx| Poll::Ready(cx.waker().clone())).await;
     let session = match with_thread(engine, |thread| Session::new(engine, &mut thread.lane, peer, waker)) {
         Ok(session) => session,
-        Err(Refusal(bytes)) => return stream.write_all(&bytes).await.unwrap_or_default(),
+        Err(Refusal(bytes)) => {
+            _ = stream.write_all(&bytes).await;
+            return close(stream, is_secured);
+        }
     };
     let mut connection = Connection {
         session,
@@ -56,10 +59,14 @@ pub(crate) async fn serve<S>(
         let Connection { session, stream, unread, start, .. } = connection;
         return Box::pin(serve_replica(replicator, (session, request), stream, unread[start..].to_vec())).await;
     }
-    let Connection { session, mut stream, .. } = connection;
+    let Connection { session, stream, .. } = connection;
     drop(session);
-    // One try at TLS's closing alert, since a client that does not read must not keep its socket.
-    if is_secured {
+    close(stream, is_secured);
+}
+
+/// TLS gets one try at its closing alert, since a client that does not read must not keep its socket.
+fn close(mut stream: impl AsyncWrite + Unpin, is_tls: bool) {
+    if is_tls {
         _ = Pin::new(&mut stream).poll_shutdown(&mut Context::from_waker(Waker::noop()));
     }
 }

@@ -10,7 +10,7 @@ use super::Capped;
 const EXTREMES: &str = "-9223372036854775808 -9223372036854775807 -4000000000 1000000000 2147483647 4294967296 \
     4611686018427387903 9223372036854775807 18446744073709551615";
 /// What these are asked for is to wait, or to disturb other clients.
-const LEFT_OUT: [&str; 3] = ["waitaof", "client|pause", "client|kill"];
+const LEFT_OUT: [&str; 5] = ["wait", "waitaof", "psync", "client|pause", "client|kill"];
 /// What the syntax alone does not say about a valid request.
 const REPAIRS: [(&str, &str); 11] = [
     ("zrange key 1 1 LIMIT", "zrange key 1 1 BYSCORE LIMIT"),
@@ -37,6 +37,8 @@ fn every_count_and_offset() {
     let (docs, mut tried, mut refused) = (capped.bystander.run("COMMAND DOCS"), 0, BTreeSet::new());
     let mut commands = docs.pairs();
     commands.extend(commands.clone().iter().filter_map(|(_, docs)| docs.get("subcommands")).flat_map(Value::pairs));
+    // A number in place of a host is an address, which the server would dial. The cluster's commands need one.
+    commands.retain(|(_, docs)| !names_a_host(docs) && field(docs, "group") != Some("cluster"));
     for (name, docs) in commands.into_iter().filter(|(name, _)| !LEFT_OUT.contains(&name.text())) {
         let group = docs.get("group").unwrap().text();
         for words in requests(children(docs)) {
@@ -62,6 +64,10 @@ fn every_count_and_offset() {
     // A form that fails even with a small number may never get as far as using a large one.
     assert_eq!(Vec::from_iter(refused).join(" "), FAILING);
     assert!(tried > 200, "{tried}");
+}
+
+fn names_a_host(docs: &Value) -> bool {
+    matches!(field(docs, "name"), Some("host" | "ip")) || children(docs).iter().any(names_a_host)
 }
 
 fn fixture(group: &str) -> &'static str {
