@@ -13,6 +13,7 @@ mod load;
 mod machine;
 mod memory;
 mod persistence;
+mod replication;
 mod report;
 mod rounds;
 mod scaling;
@@ -66,6 +67,8 @@ enum Section {
     Persistence,
     /// How long writes stop when a primary under sentinels is killed
     Failover,
+    /// Whether a replica keeps up with its primary, and how long a full sync takes
+    Replication,
     /// How long other clients wait while a huge value is read, combined or freed
     BigKeys,
     /// Whether TOPKEYS finds the hot keys of a Zipf load, and big keys among a million small ones
@@ -95,6 +98,7 @@ pub(crate) fn run(options: &Options) -> anyhow::Result<()> {
             Section::Churn => churn::measure(&bench),
             Section::Persistence => persistence::measure(&bench),
             Section::Failover => failover::measure(&bench),
+            Section::Replication => replication::measure(&bench),
             Section::BigKeys => big_keys::measure(&bench),
             Section::HotKeys => hot_keys::measure(&bench),
             Section::Scaling => scaling::measure(&bench),

@@ -110,6 +110,9 @@ pub(super) const STORED: &[(&str, &[Fill])] = &[
     ),
 ];
 
+/// What a primary is filled with, and then sent at random as fast as it takes it.
+pub(super) const REPLICATED: &[(&str, Fill)] = &[("SET", STRINGS[0]), ("HSET", HASHES[0])];
+
 /// Commands that cost the server far more than the load generator, which has to share two cores with it. The ratio is
 /// that of two workers to one.
 pub(super) const SCALING: &[Workload] = &[Workload {
