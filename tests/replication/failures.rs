@@ -60,16 +60,45 @@ fn what_ochre_cannot_hold_stops_it_and_is_named_in_both_logs() {
 }
 
 #[test]
+fn nothing_is_applied_past_a_database_that_the_replica_lacks() {
+    for (is_read_only, writes) in
+        [("yes", "SELECT 9; FLUSHDB; SET k wrong"), ("no", "MULTI; SET j 1; SELECT 9; SET k wrong; EXEC")]
+    {
+        let (primary, replica) =
+            (ochre().start(), ochre().args(["--databases", "4", "--replica-read-only", is_read_only]).start());
+        attach(&replica, &primary);
+        run(&primary, &format!("SET k right; {writes}"));
+        for cause in ["DB index is out of range", "it uses database 9, which needs 'databases' raised from 4"] {
+            [&primary, &replica].into_iter().for_each(|server| wait_for_log(server, cause));
+        }
+        assert_eq!(show(&replica, "GET k"), r#""right""#);
+    }
+}
+
+#[test]
+fn a_stream_that_has_selected_such_a_database_is_not_joined() {
+    let ((primary, middle), replica) = (crate::pair(), ochre().args(["--databases", "4"]).start());
+    run(&primary, "SELECT 9; SET k v; DEL k");
+    assert_same(&middle, &primary);
+    point(&replica, &middle);
+    wait_for_log(&replica, "it uses database 9");
+}
+
+#[test]
 fn a_snapshot_that_fails_to_load_leaves_the_files_and_their_data() {
     for (files, path) in
         [(["--save", "3600 1"], "dump.rdb"), (["--appendonly", "yes"], "appendonlydir/appendonly.aof.manifest")]
     {
-        let (primary, mut replica) = (ochre().start(), ochre().args(files).args(["--databases", "4"]).start());
+        let (primary, mut replica) =
+            (ochre().start(), ochre().args(files).args(["--script-memory-limit", "2mb"]).start());
         run(&replica, "SET own 1; SAVE");
         let before = fs::read(replica.dir().join(path)).unwrap();
-        run(&primary, "DEBUG POPULATE 100; SELECT 9; SET beyond 1");
+        let library =
+            format!("#!lua name=large\nredis.register_function('f', function() return '{}' end)", "x".repeat(4 << 20));
+        assert!(!primary.client().call(["FUNCTION", "LOAD", &library]).is_error());
+        run(&primary, "DEBUG POPULATE 100");
         point(&replica, &primary);
-        [&primary, &replica].into_iter().for_each(|server| wait_for_log(server, "needs 'databases' raised"));
+        [&primary, &replica].into_iter().for_each(|server| wait_for_log(server, "a library fails"));
         assert_eq!(fs::read(replica.dir().join(path)).unwrap(), before);
         wait_until(|| !replica.client().run("REPLICAOF NO ONE").is_error());
         assert_eq!(show(&replica, "KEYS *"), r#"["own"]"#);
@@ -77,6 +106,18 @@ fn a_snapshot_that_fails_to_load_leaves_the_files_and_their_data() {
         replica.restart(&[]);
         assert_eq!(show(&replica, "KEYS *"), r#"["own"]"#);
     }
+}
+
+#[test]
+fn functions_from_one_peers_dump_reach_the_other_and_long_strings_any_replica() {
+    let (Some(redis), Some(valkey)) = (peer(Peer::Redis), peer(Peer::Valkey)) else { return };
+    let [source, primary, replica, strict] =
+        [redis, ochre(), valkey, ochre().args(["--proto-max-bulk-len", "1mb"])].map(|it| it.start());
+    [&replica, &strict].into_iter().for_each(|replica| attach(replica, &primary));
+    source.client().call(["FUNCTION", "LOAD", "#!lua name=l\nredis.register_function('f', function() end)"]);
+    assert!(!primary.client().call([&b"FUNCTION"[..], b"RESTORE", run(&source, "FUNCTION DUMP").bytes()]).is_error());
+    assert_eq!(run(&primary, "SETRANGE long 2000000 x; WAIT 2 0").integer(), 2);
+    assert_eq!((run(&replica, "FUNCTION LIST").items().len(), figure(&primary, "sync_full")), (1, 2));
 }
 
 #[test]

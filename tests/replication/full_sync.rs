@@ -70,7 +70,8 @@ fn a_replica_that_has_caught_up_and_then_stops_is_dropped_at_the_limit() {
 #[test]
 fn a_replica_with_a_log_keeps_the_new_data_and_none_of_the_old() {
     let (primary, mut replica) = (ochre().start(), ochre().args(["--appendonly", "yes"]).start());
-    run(&replica, "SET old 1");
+    // A rewrite would take minutes.
+    run(&replica, "SET old 1; CONFIG SET rdb-key-save-delay 100000000");
     run(&primary, "RPUSH list a");
     attach(&replica, &primary);
     assert_eq!(run(&primary, "RPUSH list b; WAITAOF 0 1 0").items()[1].integer(), 1);

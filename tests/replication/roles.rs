@@ -158,3 +158,11 @@ fn a_primary_goes_on_as_such_if_its_successor_refuses() {
     assert_same(&successor, &primary);
     assert_eq!(syncs(&primary)[0], 1);
 }
+
+#[test]
+fn a_failover_waits_for_the_rest_of_its_transaction() {
+    let (primary, successor) = pair();
+    run(&primary, &format!("SET k v; WAIT 1 0; MULTI; FAILOVER; SET long {}; SET last 1; EXEC", "x".repeat(30 << 20)));
+    catch_up(&primary, &successor);
+    assert_eq!((show(&successor, "GET last"), syncs(&successor)), (r#""1""#.into(), [0, 1, 0]));
+}

@@ -16,6 +16,7 @@ fn wait_counts_the_replicas_that_have_this_clients_writes() {
     ours.signal("STOP");
     assert_eq!(run_on(&mut late, "SET b 1; WAIT 1 0; WAIT 2 50").integer(), 1);
     assert_eq!(run_on(&mut early, "WAIT 2 0").integer(), 2);
+    assert_eq!(run_on(&mut early, "PUBLISH news hello; WAIT 1 0; WAIT 2 50").integer(), 1);
     assert_eq!(run_on(&mut late, "MULTI; WAIT 2 0; EXEC").to_string(), "[:1]");
     late.send(["WAIT", "2", "0"]);
     wait_until(|| figure(&primary, "blocked_clients") == 1);
@@ -74,4 +75,16 @@ fn a_shutdown_waits_for_a_lagging_replica_unless_it_is_aborted() {
     assert!(primary.wait_for_exit().success());
     assert_eq!(show(&replica, "GET k"), r#""2""#);
     wait_until(|| info(&replica, "master_link_status") == "down");
+}
+
+#[test]
+fn a_shutdown_waits_for_a_full_sync() {
+    let (mut primary, replica) = (ochre().start(), ochre().start());
+    run(&primary, "DEBUG POPULATE 40; CONFIG SET rdb-key-save-delay 20000 shutdown-timeout 600");
+    crate::point(&replica, &primary);
+    wait_until(|| figure(&primary, "connected_slaves") == 1);
+    run(&primary, "SET last 1");
+    _ = primary.client().try_call(["SHUTDOWN"]);
+    assert!(primary.wait_for_exit().success());
+    assert_eq!(show(&replica, "DBSIZE"), ":41");
 }

@@ -1,5 +1,7 @@
 //! All that a handler can reach.
 
+use ochre_values::Entry;
+
 use crate::args::Args;
 use crate::command::key_spec::KeyFlags;
 use crate::command::{Command, Flags, Names};
@@ -219,10 +221,10 @@ impl Context<'_> {
         self.db.lane.stats.calls.of(self.command).failed.add(1);
         // Before Redis 5 a script was logged as it came, even if it failed after a write.
         if self.db.is_replaying && self.session.script.is_none() && !self.command.runs_script() {
-            self.session.replay_error.get_or_insert_with(|| match self.db.is_loading {
-                true => error.text().into(),
-                false => [error.text(), b", in ", self.command.name.as_bytes()].concat().into(),
-            });
+            // The data of a writable replica may differ from its primary's, but not the database that is selected.
+            let is_fatal = self.config.standing.is_read_only || self.command.name == "select";
+            let place: &[&[u8]] = if self.db.is_loading { &[] } else { &[b", in ", self.command.name.as_bytes()] };
+            self.fail_replay([&[error.text()], place].concat().concat().into(), is_fatal);
         }
         self.write_error(error);
     }
@@ -231,10 +233,18 @@ impl Context<'_> {
     #[cold]
     pub(crate) fn refuse(&mut self, error: &CommandError) {
         if self.db.is_replaying && self.session.script.is_none() {
-            self.session.replay_error.get_or_insert_with(|| error.text().into());
-            self.session.has_refused_replay = true;
+            self.fail_replay(error.text().into(), true);
         }
         self.write_error(error);
+    }
+
+    /// After a fatal error, no further command of a primary's runs, not even one of the same transaction.
+    fn fail_replay(&mut self, error: Box<[u8]>, is_fatal: bool) {
+        let ends = is_fatal && !self.db.is_loading;
+        if self.session.replay_error.is_none() || ends && !self.session.is_closing {
+            self.session.replay_error = Some(error);
+        }
+        self.session.is_closing |= ends;
     }
 
     fn write_error(&mut self, error: &CommandError) {
@@ -249,6 +259,12 @@ impl Context<'_> {
 
     pub(crate) fn existing_db(&self, number: i64) -> Result<DbId, CommandError> {
         u32::try_from(number).ok().filter(|&db| db < self.config.databases).map(DbId).ok_or(CommandError::DbOutOfRange)
+    }
+
+    /// The longest string that a request may have or build, which must fit an entry with its key. What another server has built, this one takes.
+    #[inline]
+    pub(crate) fn max_string_len(&self) -> usize {
+        Entry::MAX_LEN.min(if self.db.is_replaying { usize::MAX } else { self.config.proto_max_bulk_len })
     }
 
     pub(crate) fn arity_error(&self) -> Stop {

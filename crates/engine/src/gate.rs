@@ -79,10 +79,16 @@ pub(crate) fn keep_promise(cut: u64) {
 }
 
 impl Gate {
-    /// The cut that a unit joins now. Call it under the lock of the unit's buffer.
+    /// The cut that a unit joins now, if this is called under the lock of the unit's buffer.
+    #[inline]
+    pub(crate) fn next_cut(&self) -> u64 {
+        self.taken.load(Ordering::Relaxed) + 1
+    }
+
+    /// The same for a unit that changes data.
     #[inline]
     pub(crate) fn note_write(&self) -> u64 {
-        let cut = self.taken.load(Ordering::Relaxed) + 1;
+        let cut = self.next_cut();
         if self.written.load(Ordering::Relaxed) != cut {
             self.written.store(cut, Ordering::Relaxed);
         }

@@ -230,14 +230,14 @@ impl Recorder {
         self.unit.records.is_empty()
     }
 
-    /// Moves the unit to the lane's buffer under a stamp above `floor`, and returns that stamp. If the unit is to be
-    /// stored, its cut comes with it.
-    pub(crate) fn commit(&mut self, buffer: &Buffer, engine: &Engine, floor: u64) -> (u64, Option<u64>) {
+    /// Moves the unit to the lane's buffer under a stamp above `floor`, and returns that stamp, its cut, and
+    /// whether it is to be stored.
+    pub(crate) fn commit(&mut self, buffer: &Buffer, engine: &Engine, floor: u64) -> (u64, u64, bool) {
         let (mut untaken, gate) = (buffer.0.lock(), &engine.gate);
         let Untaken { records: target, last_stamp, .. } = &mut *untaken;
         let is_first = target.records.is_empty();
-        let cut =
-            self.unit.records.iter().any(|record| record.audience != Audience::Replicas).then(|| gate.note_write());
+        let is_stored = self.unit.records.iter().any(|record| record.audience != Audience::Replicas);
+        let cut = if is_stored { gate.note_write() } else { gate.next_cut() };
         *last_stamp = floor.max(*last_stamp) + 1;
         let (stamp, base) = (*last_stamp, target.bytes.len());
         if target.bytes.capacity() - base < self.unit.bytes.len()
@@ -257,7 +257,7 @@ impl Recorder {
         if is_first {
             gate.ring();
         }
-        (stamp, cut)
+        (stamp, cut, is_stored)
     }
 
     /// Whether a writer must wait for the next cut, which will then wake `waker`.

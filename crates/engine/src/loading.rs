@@ -12,6 +12,7 @@ use crate::db::Db;
 use crate::engine::{Conditions, Engine};
 use crate::key::{DbId, Key, Place};
 use crate::lane::Lane;
+use crate::replication::LocalDeadlines;
 use crate::session::{Prefetcher, Session};
 
 /// The server serves again when this is dropped.
@@ -86,6 +87,7 @@ impl Loading {
 
     /// Removes all keys and functions.
     pub fn clear(&self) {
+        *self.engine.replication.local_deadlines.lock() = LocalDeadlines::default();
         for command in [&[&b"FLUSHALL"[..]][..], &[b"FUNCTION", b"FLUSH"]] {
             self.replayer().run(command).expect("a flush cannot fail");
         }

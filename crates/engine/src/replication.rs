@@ -31,7 +31,7 @@ use crate::pause::WriteStop;
 
 /// Any of these may be called under the engine's locks, so none waits for one.
 pub trait Replication: Any + Send + Sync {
-    /// The offset in it covers every write that has been answered.
+    /// The offset in it covers every write that has been answered, unless the append-only file lags far behind.
     fn status(&self) -> ReplicationStatus;
     /// How many replicas have confirmed a cut of the journal.
     fn copies(&self, cut: u64) -> Copies;
@@ -192,7 +192,7 @@ impl WriteStop {
     /// Blocks until the replicas have all writes, or `shutdown-timeout` has passed. False means SHUTDOWN ABORT.
     pub fn wait_for_replicas(&self) -> bool {
         let (engine, Ok(replication)) = (&*self.engine, self.engine.replication()) else { return true };
-        let (offset, slot) = (replication.status().offset, &engine.replication.shutdown_deadline);
+        let (cut, slot) = (engine.gate.next_cut(), &engine.replication.shutdown_deadline);
         let timeout = Duration::from_secs(engine.config().shutdown_timeout.into());
         slot.lock().get_or_insert(engine.host.monotonic_time() + timeout);
         replication.request_confirmations();
@@ -201,11 +201,11 @@ impl WriteStop {
                 tracing::warn!("The shutdown is aborted");
                 return false;
             };
-            let mut lagging = replication.status().replicas;
-            lagging.retain(|it| it.phase == ReplicaPhase::Online && it.confirms && it.offset < offset);
-            if lagging.is_empty() || engine.host.monotonic_time() >= deadline {
-                for ReplicaStatus { address, offset: confirmed, .. } in lagging {
-                    tracing::warn!("The replica {address} has not confirmed the last {} bytes", offset - confirmed);
+            let replicas = replication.status().replicas.iter().filter(|replica| replica.confirms).count();
+            let lagging = replicas.saturating_sub(replication.copies(cut).applied);
+            if lagging == 0 || engine.host.monotonic_time() >= deadline {
+                if lagging > 0 {
+                    tracing::warn!("{lagging} of {replicas} replicas have not confirmed the last writes");
                 }
                 *slot.lock() = None;
                 return true;

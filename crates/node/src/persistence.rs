@@ -38,7 +38,7 @@ use ochre_engine::{
 use parking_lot::{Condvar, Mutex};
 use tracing::{info, warn};
 
-use self::aof::Claim;
+use self::aof::{Claim, Folder};
 pub(crate) use self::disk::{Disk, LocalDisk};
 use self::draft::Draft;
 use self::saving::{Progress, Purpose};
@@ -73,6 +73,8 @@ struct State {
     /// How often the append-only file has been turned off. A log from before the last time is only closed.
     stops: u64,
     is_log_open: bool,
+    /// The files that a full sync has left for the keeper, and who waits until it appends to them.
+    rebased: Option<(Folder, SyncSender<io::Result<()>>)>,
     /// What INFO shows, apart from what the other fields tell.
     status: StorageStatus,
 }

@@ -54,6 +54,8 @@ pub(crate) struct Replicator {
 
 struct State {
     source: Source,
+    /// On a primary, where its last write ends. Only PING and GETACK follow.
+    written_offset: u64,
     snapshots: Snapshots,
     /// Present on a replica.
     upstream: Option<Upstream>,
@@ -72,7 +74,14 @@ impl Replicator {
             persistence: Arc::clone(persistence),
             started_at: Instant::now(),
             feed: Mutex::default(),
-            state: Mutex::new(State { source, snapshots: Snapshots::default(), upstream, term: 0, handover: None }),
+            state: Mutex::new(State {
+                source,
+                written_offset: 0,
+                snapshots: Snapshots::default(),
+                upstream,
+                term: 0,
+                handover: None,
+            }),
             changed: Condvar::new(),
             feeder: OnceLock::new(),
             target: watch::Sender::new(None),
@@ -135,7 +144,7 @@ impl Replicator {
 impl Replication for Replicator {
     fn status(&self) -> ReplicationStatus {
         let mut feed = self.lock_feed();
-        self.pump(&mut feed, Urgency::Whole);
+        self.pump(&mut feed, Urgency::Patient);
         let state = self.state.lock();
         ReplicationStatus {
             link: state.upstream.as_ref().map(Upstream::status),

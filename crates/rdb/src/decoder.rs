@@ -20,6 +20,7 @@ pub struct Splitter<R> {
     version: Version,
     digest: Digest,
     db: u64,
+    highest_db: u64,
     is_at_end: bool,
 }
 
@@ -59,11 +60,16 @@ impl<R: Read> Splitter<R> {
         let version = header.and_then(Version::of_header).map_err(|fault| fault.at(0))?;
         let mut digest = Digest::new(CrcAlgorithm::Crc64Redis);
         digest.update(&window.split_to(HEADER_LEN).1);
-        Ok(Self { window, version, digest, db: 0, is_at_end: false })
+        Ok(Self { window, version, digest, db: 0, highest_db: 0, is_at_end: false })
     }
 
     pub fn version(&self) -> Version {
         self.version
+    }
+
+    /// Of those that have been selected so far.
+    pub fn highest_db(&self) -> u64 {
+        self.highest_db
     }
 
     /// How much of the file has been handed on.
@@ -103,7 +109,7 @@ impl<R: Read> Splitter<R> {
             let outcome = Record::read(&mut reader, self.version).and_then(|record| {
                 match record {
                     Record::Key(head) => head.form.skip(&mut reader).map_err(|fault| about(head.name, fault))?,
-                    Record::Select(db) => self.db = db,
+                    Record::Select(db) => (self.db, self.highest_db) = (db, self.highest_db.max(db)),
                     Record::End => self.is_at_end = true,
                     _ => {}
                 }

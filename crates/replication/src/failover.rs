@@ -8,8 +8,6 @@ use ochre_engine::{FailoverPlan, ReplicaPhase, ReplicaStatus};
 pub struct Failover {
     plan: FailoverPlan,
     deadline: Option<Duration>,
-    /// Where the last write ends.
-    offset: u64,
 }
 
 #[derive(Debug, PartialEq)]
@@ -20,15 +18,16 @@ pub enum Verdict {
 }
 
 impl Failover {
-    pub fn new(now: Duration, plan: FailoverPlan, offset: u64) -> Self {
-        Self { deadline: plan.timeout.map(|timeout| now.saturating_add(timeout)), plan, offset }
+    pub fn new(now: Duration, plan: FailoverPlan) -> Self {
+        Self { deadline: plan.timeout.map(|timeout| now.saturating_add(timeout)), plan }
     }
 
-    pub fn step(&self, now: Duration, replicas: &[ReplicaStatus]) -> Verdict {
+    /// The last write ends at `offset`.
+    pub fn step(&self, now: Duration, offset: u64, replicas: &[ReplicaStatus]) -> Verdict {
         let is_ready = |replica: &&ReplicaStatus| {
             replica.phase == ReplicaPhase::Online
                 && replica.confirms
-                && replica.offset >= self.offset
+                && replica.offset >= offset
                 && self.plan.target.as_ref().is_none_or(|target| target.is(&replica.address))
         };
         match (replicas.iter().find(is_ready), &self.plan.target) {

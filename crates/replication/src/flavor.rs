@@ -85,6 +85,9 @@ impl Flavor {
         let need = match words {
             [name, ..] if name.get(..3).is_some_and(|prefix| is(prefix, &["BF."])) => Need::Bloom,
             [name, _, _, value, ..] if is(name, &["RESTORE"]) => return self.can_restore(value),
+            [name, verb, value, ..] if is(name, &["FUNCTION"]) && is(verb, &["RESTORE"]) => {
+                return self.can_restore(value);
+            }
             [name, ..] if is(name, FIELD_DEADLINES) => Need::FieldDeadlines,
             [name, ..] if is(name, REDIS_COMMANDS) => Need::RedisStream,
             [name, operation, ..] if is(name, &["BITOP"]) && is(operation, REDIS_BIT_OPERATIONS) => Need::RedisStream,

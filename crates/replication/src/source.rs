@@ -110,6 +110,12 @@ impl Source {
         (self.backlog, self.cuts, self.unfit_until) = (None, Cuts::default(), [0; Flavor::COUNT]);
     }
 
+    /// The data is about to be replaced. Until that has worked, no offset may make this server seem up to date.
+    pub fn rewind(&mut self, id: ReplicationId) {
+        self.forget(id);
+        self.position.offset = 0;
+    }
+
     /// Adds to the stream, if there is a backlog.
     pub fn append(&mut self, now: Duration, bytes: &[u8], config: &Config) {
         let Some(backlog) = &mut self.backlog else { return };

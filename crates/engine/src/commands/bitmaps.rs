@@ -9,7 +9,7 @@ mod operations;
 use std::ops::Range;
 
 use ochre_values::number::parse_i64;
-use ochre_values::{Entry, Text, bitmap};
+use ochre_values::{Text, bitmap};
 
 use crate::args::{Args, Keyword, index_range, integer};
 use crate::command::{Command, commands};
@@ -81,7 +81,7 @@ fn unit_bits(words: &[&[u8]]) -> Result<usize, CommandError> {
 fn offset(cx: &Context<'_>, word: &[u8], step_bits: usize) -> Result<usize, CommandError> {
     parse_i64(word)
         .and_then(|steps| usize::try_from(steps).ok()?.checked_mul(step_bits))
-        .filter(|offset| offset / 8 < cx.config.proto_max_bulk_len.min(Entry::MAX_LEN))
+        .filter(|offset| offset / 8 < cx.max_string_len())
         .ok_or(CommandError::BitOffset)
 }
 

@@ -117,7 +117,7 @@ fn append(cx: &mut Context<'_>, args: Args<'_>) -> Outcome {
 
 /// Refuses a length that a client could not send in one piece.
 pub(super) fn allowed_len(cx: &Context<'_>, len: usize) -> Result<usize, CommandError> {
-    if len <= cx.config.proto_max_bulk_len.min(Entry::MAX_LEN) { Ok(len) } else { Err(CommandError::StringTooLong) }
+    if len <= cx.max_string_len() { Ok(len) } else { Err(CommandError::StringTooLong) }
 }
 
 #[cfg(test)]

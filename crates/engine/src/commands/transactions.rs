@@ -80,6 +80,9 @@ fn exec(cx: &mut Context<'_>, _: Args<'_>) -> Outcome {
     cx.is_nested = true;
     let mut pace = Pace::default();
     transaction.for_each(|command, args| {
+        if cx.db.is_replaying && cx.session.is_closing {
+            return;
+        }
         pace.step(&*cx.engine.host);
         let allowed = cx.authorize(command, &args, Setting::Transaction).map_err(|it| it.error_in_transaction());
         match allowed.and_then(|()| if cx.db.is_replaying { Ok(()) } else { cx.recheck_role(command) }) {

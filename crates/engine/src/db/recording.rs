@@ -59,10 +59,14 @@ impl Db<'_> {
     fn commit(&mut self) {
         let batch_start = *self.stamp_floor.get_or_insert_with(|| self.engine.host.monotonic_time().as_nanos() as u64);
         let floor = self.held.iter_mut().fold(batch_start, |floor, shard| floor.max(shard.stamp));
-        let (stamp, cut) = self.recorder.commit(&self.lane.journal, self.engine, floor);
-        self.held.iter_mut().for_each(|shard| (shard.stamp, shard.cut) = (stamp, cut.unwrap_or(shard.cut)));
-        let Some(cut) = cut else { return };
+        let (stamp, cut, is_stored) = self.recorder.commit(&self.lane.journal, self.engine, floor);
+        self.held
+            .iter_mut()
+            .for_each(|shard| (shard.stamp, shard.cut) = (stamp, if is_stored { cut } else { shard.cut }));
         self.written_cut = cut;
+        if !is_stored {
+            return;
+        }
         if self.is_gated() {
             self.awaited_cut = cut;
         }

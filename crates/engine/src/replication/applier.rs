@@ -12,7 +12,7 @@ use crate::context::Context;
 use crate::engine::Engine;
 use crate::key::DbId;
 use crate::lane::Lane;
-use crate::session::{Next, Progress, Session};
+use crate::session::{Progress, Session};
 
 /// A session that clients see as the primary's connection. Only one may be in use at a time.
 pub struct Applier {
@@ -25,8 +25,8 @@ pub struct Applier {
 #[derive(Debug)]
 pub struct ApplyFailure {
     pub error: Box<[u8]>,
-    /// Whether the data could be to blame, rather than the command itself.
-    pub is_about_data: bool,
+    /// Whether nothing was applied after it. On a writable replica, the stream goes on past what the data is to blame for.
+    pub is_fatal: bool,
 }
 
 impl Applier {
@@ -37,14 +37,13 @@ impl Applier {
         Self { engine: Arc::clone(engine), lane: Lane::new(engine), session }
     }
 
-    /// Like [`Session::execute`]. The commands that follow a failure may have been applied too.
+    /// Like [`Session::execute`].
     pub fn apply(&mut self, input: &[u8]) -> (Progress, Option<ApplyFailure>) {
         let progress = self.session.execute(&mut self.lane, input);
         let state = self.session.drop_output(&mut self.lane);
-        let is_stuck = state.blocked.is_some() || progress.next == Next::Finish;
-        let error = state.replay_error.take().or_else(|| is_stuck.then(|| b"a command blocks or quits"[..].into()));
-        let is_about_data = !is_stuck && !std::mem::take(&mut state.has_refused_replay);
-        (progress, error.map(|error| ApplyFailure { error, is_about_data }))
+        let is_fatal = state.blocked.is_some() || state.is_closing;
+        let error = state.replay_error.take().or_else(|| is_fatal.then(|| b"a command blocks or quits"[..].into()));
+        (progress, error.map(|error| ApplyFailure { error, is_fatal }))
     }
 
     /// Where the last whole unit that was applied ends, and the database selected there.
@@ -85,7 +84,7 @@ impl Context<'_> {
     #[inline(never)]
     pub(crate) fn note_applied(&mut self) {
         let holds_any = self.db.held.has_token() || self.db.held.iter_mut().next().is_some();
-        if holds_any && !self.db.is_loading && self.session.transaction.is_none() {
+        if holds_any && !self.db.is_loading && self.session.transaction.is_none() && !self.session.is_closing {
             self.engine.replication.note_applied(self.request_offset() + self.request_len as u64, self.db.id);
         }
     }

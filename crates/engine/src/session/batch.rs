@@ -1,7 +1,6 @@
 //! Parses several requests ahead, so that their keys can be prefetched together.
 
 use ochre_resp::{Arguments, Limits, Parsed, Parser, ProtocolError};
-use ochre_values::Entry;
 
 use super::prefetch::Prefetcher;
 use crate::args::Args;
@@ -42,10 +41,8 @@ impl<'a> Batch<'a> {
         mut input: &'a [u8],
         inline: &'a mut Vec<Vec<u8>>,
     ) -> Result<(), ProtocolError> {
-        // A value and its key must fit an entry, whatever the parameter says.
-        let max_bulk_len =
-            Entry::MAX_LEN.min(if cx.db.is_replaying { usize::MAX } else { cx.config.proto_max_bulk_len });
-        let limits = Limits { max_bulk_len, authenticated: !cx.session.must_authenticate(cx.config) };
+        let limits =
+            Limits { max_bulk_len: cx.max_string_len(), authenticated: !cx.session.must_authenticate(cx.config) };
         let names = cx.names();
         let mut parsed = parser.parse(input, limits, &mut self.words)?;
         if let Parsed::Inline { len, words } = parsed {

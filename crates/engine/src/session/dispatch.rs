@@ -324,9 +324,6 @@ fn unresolved(cx: &mut Context<'_>, words: &[&[u8]]) -> Result<(), Next> {
         );
         return Err(Next::Abort);
     }
-    if cx.db.is_replaying {
-        cx.session.replay_error = Some(cx.names().explain(words).text().into());
-    }
     cx.session.last_command = cx.names().find_called(words);
     reject(cx, cx.session.last_command, &cx.names().explain(words));
     Ok(())

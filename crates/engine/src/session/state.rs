@@ -41,8 +41,6 @@ pub(crate) struct State {
     pub(crate) is_loading: bool,
     /// The first error of a replay.
     pub(crate) replay_error: Option<Box<[u8]>>,
-    /// Whether a request of a replay could not even start.
-    pub(crate) has_refused_replay: bool,
     /// Where the input started in the primary's stream.
     pub(super) first_offset: u64,
     pub(crate) is_asked_for_offset: bool,
@@ -124,7 +122,6 @@ impl State {
             is_replaying: false,
             is_loading: false,
             replay_error: None,
-            has_refused_replay: false,
             first_offset: 0,
             is_asked_for_offset: false,
             sync_request: None,

@@ -77,6 +77,7 @@ impl Keeper {
     /// Runs until the server ends.
     pub(super) fn run(mut self) {
         while Arc::strong_count(&self.persistence) > 1 + usize::from(self.log.is_some()) {
+            self.take_rebased();
             let config = self.persistence.engine.config();
             self.flush(&config);
             let has_records = self.store(&config, false).unwrap_or(false);
@@ -99,6 +100,11 @@ impl Keeper {
         drop(state);
         let bell = Waker::from(Arc::new(Bell(Arc::clone(&self.persistence))));
         self.log.insert(Log::start(&self.persistence.engine, folder, bell))
+    }
+
+    fn take_rebased(&mut self) {
+        let Some((folder, sender)) = self.persistence.state.lock().rebased.take() else { return };
+        _ = sender.send(self.resume(folder).inspect_err(|_| self.close_log()));
     }
 
     /// Answers those who wait for everything to be synced.
@@ -162,7 +168,7 @@ impl Keeper {
         if is_off && self.log.is_some() {
             _ = self.store(config, true);
             self.close_log();
-            info!("The append-only file is {}", if config.appendonly { "closed, and is written anew" } else { "off" });
+            info!("The append-only file is {}", if config.appendonly { "closed, to be replaced" } else { "off" });
         }
         // The job may have been claimed after `config` was read, and after a CONFIG SET.
         self.rewrite =

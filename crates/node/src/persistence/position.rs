@@ -1,8 +1,8 @@
 //! Where the files stand in the stream of replication, so that a restart needs no full sync.
 //!
 //! A snapshot has that among its properties, as Redis's has. An append-only file gets it at an orderly exit, in a note
-//! beside the manifest: `<ID> <offset> <database> <bytes> <last file>`. It holds only while the files have that size and
-//! end in that one.
+//! beside the manifest: `<ID> <offset> <database> <bytes> <file>...`. It holds only while those are the files, and have
+//! that size together.
 
 use std::io::{self, Read};
 
@@ -18,7 +18,7 @@ use super::draft::Draft;
 pub(super) struct Properties {
     id: Option<ReplicationId>,
     offset: Option<u64>,
-    db: Option<u32>,
+    db: Option<u64>,
 }
 
 const NAMES: [&str; 3] = ["repl-id", "repl-offset", "repl-stream-db"];
@@ -34,12 +34,14 @@ impl Properties {
         first.properties(|name, value| self.set(name, value));
     }
 
-    pub(super) fn db(&self) -> DbId {
-        DbId(self.db.unwrap_or(0))
+    /// The one that the stream has selected.
+    pub(super) fn db(&self) -> u64 {
+        self.db.unwrap_or(0)
     }
 
     pub(super) fn position(&self, databases: u32) -> Option<Position> {
-        Some(Position { id: self.id?, offset: self.offset?, db: DbId(self.db.filter(|&db| db < databases)?) })
+        let db = u32::try_from(self.db?).ok().filter(|&db| db < databases)?;
+        Some(Position { id: self.id?, offset: self.offset?, db: DbId(db) })
     }
 
     fn set(&mut self, name: &[u8], value: &[u8]) {
@@ -48,7 +50,7 @@ impl Properties {
         match NAMES.iter().position(|known| known.as_bytes() == name) {
             Some(0) => self.id = ReplicationId::parse(value),
             Some(1) => self.offset = number,
-            Some(_) => self.db = number.and_then(|number| number.try_into().ok()),
+            Some(_) => self.db = number,
             None => {}
         }
     }
@@ -65,7 +67,7 @@ impl Persistence {
     pub(super) fn noted_position(&self, folder: &Folder) -> Option<Position> {
         let (file, mut note) =
             (self.disk.open(&folder.path().join(folder.position_name()), Access::Read).ok()?, String::new());
-        Cursor(&*file, 0).take(8192).read_to_string(&mut note).ok()?;
+        Cursor(&*file, 0).take(1 << 20).read_to_string(&mut note).ok()?;
         let (mut words, mut properties) = (note.splitn(NAMES.len() + 1, ' '), Properties::default());
         NAMES.into_iter().zip(&mut words).for_each(|(name, value)| properties.set(name.as_bytes(), value.as_bytes()));
         (words.next()? == fingerprint(folder).ok()?).then(|| properties.position(self.engine.config().databases))?
@@ -73,6 +75,6 @@ impl Persistence {
 }
 
 fn fingerprint(folder: &Folder) -> io::Result<String> {
-    let last = folder.files().pop().unwrap_or_default();
-    Ok(format!("{} {}\n", folder.size()?, last.file_name().unwrap_or_default().display()))
+    let names = Vec::from_iter(folder.files().iter().filter_map(|path| Some(path.file_name()?.display().to_string())));
+    Ok(format!("{} {}\n", folder.size()?, names.join(" ")))
 }

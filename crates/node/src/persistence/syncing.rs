@@ -2,14 +2,16 @@
 
 use std::io::{self, Read};
 use std::sync::Arc;
+use std::sync::mpsc::sync_channel;
 use std::time::{Duration, Instant};
 
+use ochre_config::Config;
 use ochre_engine::{Barrier, Contents, DbId, Exit, Job, Loading, Position, Snapshot, Storage};
-use ochre_rdb::{Dialect, Need, ReadError, Splitter};
+use ochre_rdb::{Dialect, Need, Splitter};
 use tracing::warn;
 
 use super::disk::Cursor;
-use super::draft::Draft;
+use super::draft::{Draft, copy_from};
 use super::position::Properties;
 use super::saving::{self, Progress, Purpose};
 use super::{Persistence, Running};
@@ -89,18 +91,22 @@ impl Persistence {
 
     /// Stores a snapshot as it arrives, and checks its structure and checksum meanwhile.
     pub(crate) fn import(&self, source: impl Read) -> Result<Import, Error> {
-        let folder = self.engine.config().dir.clone();
-        let mut draft =
-            Draft::new(&self.disk, &folder).doing(|| format!("store the primary's snapshot in {folder:?}"))?;
+        let Config { dir, databases, .. } = &*self.engine.config();
+        let mut draft = Draft::new(&self.disk, dir).doing(|| format!("store the primary's snapshot in {dir:?}"))?;
         let (mut tee, mut properties) = (Tee(source, &mut draft), Properties::default());
         let mut check = || {
-            let mut splitter = Splitter::new(&mut tee)?;
-            splitter.next_batch()?.iter().for_each(|batch| properties.read(batch));
-            while splitter.next_batch()?.is_some() {}
-            Ok::<_, ReadError>(())
+            let mut splitter = Splitter::new(&mut tee).map_err(io::Error::other)?;
+            splitter.next_batch().map_err(io::Error::other)?.iter().for_each(|batch| properties.read(batch));
+            while splitter.next_batch().map_err(io::Error::other)?.is_some() {}
+            match splitter.highest_db().max(properties.db()) {
+                db if db < u64::from(*databases) => Ok(DbId(properties.db() as u32)),
+                db => Err(io::Error::other(format!(
+                    "it uses database {db}, which needs 'databases' raised from {databases}"
+                ))),
+            }
         };
-        check().map_err(io::Error::other).doing(|| "take the primary's snapshot".into())?;
-        Ok(Import { draft, db: properties.db() })
+        let db = check().doing(|| "take the primary's snapshot".into())?;
+        Ok(Import { draft, db })
     }
 
     /// Puts an import in place of the data, unless `begin` says no. `end` is called on success. Both run while clients get
@@ -119,8 +125,13 @@ impl Persistence {
             self.restore(&loading);
             return Err(error);
         }
-        self.restart_log();
+        self.close_log();
         let config = self.engine.config();
+        if config.appendonly
+            && let Err(error) = self.rebase_log(&import.draft, &config)
+        {
+            warn!("The append-only file has the former data until it is rewritten, as the server {error}");
+        }
         let is_unwanted = config.rdb_del_sync_files && config.save.is_empty() && !config.appendonly;
         if !is_unwanted && let Err(error) = import.draft.publish(&config.dbfilename) {
             warn!("Cannot keep the primary's snapshot as {:?}: {error}", config.dbfilename);
@@ -130,8 +141,22 @@ impl Persistence {
         Ok(())
     }
 
-    /// Closes the append-only file, if it is open. The next rewrite replaces it, and until then it has the former data.
-    fn restart_log(&self) {
+    /// Makes a copy of a snapshot all of the append-only file, which must be closed, and has the keeper go on from there.
+    fn rebase_log(&self, snapshot: &Draft, config: &Config) -> Result<(), Error> {
+        let (mut folder, (sender, resumed)) = (self.open_folder(config)?, sync_channel(1));
+        let rebase = || {
+            let mut base = Draft::new(&self.disk, folder.path())?;
+            copy_from(snapshot.file(), 0, |bytes| base.append(bytes))?;
+            folder.replace_all(base, Purpose::Base, None)?;
+            self.state.lock().rebased = Some((folder, sender));
+            self.wake_keeper();
+            resumed.recv().map_err(io::Error::other)?
+        };
+        rebase().doing(|| "make the primary's snapshot its base".into())
+    }
+
+    /// Returns once nothing more is appended to the append-only file.
+    fn close_log(&self) {
         let mut state = self.state.lock();
         (state.stops, state.status.log, state.rewrite.retry_at) = (state.stops + 1, None, None);
         self.wake_keeper();

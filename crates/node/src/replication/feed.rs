@@ -8,11 +8,12 @@ use std::task::{Wake, Waker};
 use std::thread;
 use std::time::Duration;
 
+use ochre_config::Config;
 use ochre_engine::{Audience, Barrier, Encoder, ReplicationId, Sequencer};
 use ochre_replication::Chore;
 use tracing::info;
 
-use super::Replicator;
+use super::{Replicator, State};
 use crate::workers;
 
 #[derive(Default)]
@@ -55,6 +56,15 @@ impl Wake for Bell {
     }
 }
 
+impl State {
+    fn append_writes(&mut self, now: Duration, bytes: &[u8], config: &Config) {
+        self.source.append(now, bytes, config);
+        if !bytes.is_empty() {
+            self.written_offset = self.source.offset();
+        }
+    }
+}
+
 impl Replicator {
     pub(super) fn run_feeder(&self) -> ! {
         loop {
@@ -74,6 +84,7 @@ impl Replicator {
         let sequencer = Sequencer::start_for_replicas(&self.engine, barrier).expect("only the feed reads for replicas");
         sequencer.wake_on_records(Waker::from(Arc::new(Bell(Weak::clone(&self.this)))));
         *feed = Feed { recording: Some((sequencer, Encoder::for_audience(Audience::Replicas))), ..Feed::default() };
+        self.change(|state, _| state.written_offset = state.source.offset());
         self.pump(feed, Urgency::Whole);
         self.wake_feeder();
     }
@@ -105,7 +116,7 @@ impl Replicator {
             encoder.encode(unit, buffer);
             if buffer.len() > PIECE_BYTES {
                 for piece in buffer.chunks(PIECE_BYTES) {
-                    self.change(|state, config| state.source.append(self.now(), piece, config));
+                    self.change(|state, config| state.append_writes(self.now(), piece, config));
                 }
                 buffer.clear();
                 buffer.shrink_to(2 * PIECE_BYTES);
@@ -116,8 +127,9 @@ impl Replicator {
             return bytes > 0;
         }
         self.change(|state, config| {
-            let (source, now) = (&mut state.source, self.now());
-            source.append(now, &feed.buffer, config);
+            let now = self.now();
+            state.append_writes(now, &feed.buffer, config);
+            let source = &mut state.source;
             source.note_cut(number);
             let syncs = source.counts.full_syncs + source.counts.partial_syncs;
             let is_news = feed.asked_at != Some((source.offset(), syncs));
@@ -136,7 +148,7 @@ impl Replicator {
         let mut state = self.state.lock();
         let chore = state.source.tick(now, &config).filter(|_| feed.recording.is_some());
         self.engine.set_good_replicas(state.source.good_replicas(now, &config));
-        let is_needed = state.source.has_replicas() || state.source.position().is_some();
+        let is_needed = state.source.has_replicas() || state.source.position().is_some() || state.handover.is_some();
         drop(state);
         match chore {
             // A shutdown and a failover need the offset to stand still.

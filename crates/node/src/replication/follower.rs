@@ -200,7 +200,7 @@ impl Follower {
 
     /// The role cannot change while the server loads.
     fn load(&self, import: Import, position: Position) -> Result<(), Failure> {
-        let begin = || self.with_state(|state| state.source.forget(ReplicationId::random())).is_ok();
+        let begin = || self.with_state(|state| state.source.rewind(ReplicationId::random())).is_ok();
         let end = || _ = self.with_state(|state| state.source.adopt(self.replicator.now(), position));
         self.replicator.persistence.adopt(import, begin, end).map_err(|error| Failure::Data(error.to_string()))
     }

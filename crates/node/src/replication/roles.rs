@@ -92,7 +92,11 @@ impl Replicator {
         self.settle(&mut feed, barrier);
         self.stop_feed(&mut feed, barrier);
         let (term, position) = self.change(|state, _| {
-            (state.term, state.upstream) = (state.term + 1, primary.clone().map(Upstream::new));
+            let down_since =
+                |old: Upstream| if old.phase == LinkPhase::Up { Some(Instant::now()) } else { old.changed_at };
+            let changed_at = state.upstream.take().and_then(down_since);
+            state.upstream = primary.clone().map(|primary| Upstream { changed_at, ..Upstream::new(primary) });
+            state.term += 1;
             if primary.is_none() {
                 state.source.branch(self.now(), ReplicationId::random());
             }
@@ -121,7 +125,7 @@ impl Replicator {
         let pause = barrier.stop_writes(&self.engine);
         self.settle(&mut self.lock_feed(), barrier);
         self.change(|state, _| {
-            let choice = Some(Failover::new(self.now(), plan, state.source.offset()));
+            let choice = Some(Failover::new(self.now(), plan));
             state.handover = Some(Handover { choice, _pause: pause });
         });
         self.request_confirmations();
@@ -133,8 +137,12 @@ impl Replicator {
             return;
         }
         // FAILOVER ABORT may come first, and a transaction around FAILOVER may have written after it.
-        self.engine.in_barrier(|barrier| match self.verdict() {
-            Verdict::Wait => {}
+        let settled_verdict = |barrier: &mut Barrier<'_, '_>| {
+            self.settle(&mut self.feed.lock(), barrier);
+            self.verdict()
+        };
+        self.engine.in_barrier(|barrier| match settled_verdict(barrier) {
+            Verdict::Wait => self.request_confirmations(),
             Verdict::GiveUp => self.abort_handover(barrier, "no replica has caught up in time"),
             Verdict::HandOver(successor) => {
                 self.state.lock().handover.iter_mut().for_each(|handover| handover.choice = None);
@@ -154,6 +162,7 @@ impl Replicator {
     fn verdict(&self) -> Verdict {
         let (state, now) = (self.state.lock(), self.now());
         let choice = state.handover.as_ref().and_then(|handover| handover.choice.as_ref());
-        choice.map_or(Verdict::Wait, |choice| choice.step(now, &state.source.status(now).replicas))
+        choice
+            .map_or(Verdict::Wait, |choice| choice.step(now, state.written_offset, &state.source.status(now).replicas))
     }
 }

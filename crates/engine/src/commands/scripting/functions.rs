@@ -11,7 +11,9 @@ use super::{container, help, is_flush_mode, kill};
 use crate::args::{Args, Keyword};
 use crate::command::commands;
 use crate::context::Context;
+use crate::db::EffectState;
 use crate::error::{CommandError, Outcome, Stop};
+use crate::journal::Audience;
 use crate::reclaim;
 use crate::reply::Reply;
 use crate::script::{Invocation, Libraries, Library, OnClash};
@@ -153,6 +155,11 @@ fn restore(cx: &mut Context<'_>, args: Args<'_>) -> Outcome {
         }
         Ok(())
     })?;
+    // The payload may be in a version that only one of Redis and Valkey reads.
+    let shared = payload::dump_functions(sources.iter().map(Vec::as_slice));
+    let words = [&args[..2], &[&shared[..]], &args[3..]].concat();
+    cx.db.journal_request(Args::new(&words, args.places()), Audience::All);
+    cx.db.effect = EffectState::Recorded;
     cx.reply.ok();
     Ok(())
 }

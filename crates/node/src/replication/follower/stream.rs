@@ -106,10 +106,9 @@ impl Follower {
         let (progress, failure) = applier.apply(&input.bytes[input.consumed..]);
         input.consumed += progress.consumed;
         let config = self.replicator.engine.config();
-        let failure = failure.map(|ApplyFailure { error, is_about_data }| {
+        let failure = failure.map(|ApplyFailure { error, is_fatal }| {
             let error = String::from_utf8_lossy(&error).replace(char::is_control, " ");
-            // On a writable replica, the data is allowed to differ.
-            (format!("a command from the primary fails with \"{error}\""), !is_about_data || config.replica_read_only)
+            (format!("a command from the primary fails with \"{error}\""), is_fatal)
         });
         self.with_state(|state| {
             state.source.counts.failed_commands += u64::from(failure.is_some());
