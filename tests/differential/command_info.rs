@@ -13,7 +13,14 @@ const FIELDS: [&str; 9] =
 
 /// The commands of Redis that ochre lacks, and why. A command's entry covers its subcommands.
 const MISSING: &[(&str, &str)] = &[
-    ("cluster asking readonly readwrite migrate restore-asking trimslots", "waits for Cluster"),
+    (
+        "trimslots cluster|addslots cluster|addslotsrange cluster|bumpepoch cluster|count-failure-reports cluster|delslots \
+        cluster|delslotsrange cluster|failover cluster|flushslots cluster|forget cluster|info cluster|links cluster|meet \
+        cluster|migration cluster|myid cluster|myshardid cluster|nodes cluster|replicas cluster|replicate cluster|reset \
+        cluster|saveconfig cluster|set-config-epoch cluster|setslot cluster|shards cluster|slaves cluster|slot-stats \
+        cluster|slots cluster|syncslots",
+        "waits for Cluster",
+    ),
     ("module", "loadable modules are not planned"),
     (
         "vadd vcard vdim vemb vgetattr vinfo vismember vlinks vrandmember vrange vrem vsetattr vsim",

@@ -20,6 +20,8 @@ const LEFT_OUT: &[(&str, &str)] = &[
     (BLOOM, "this build of Redis has no Bloom module"),
     ("save bgsave bgrewriteaof lastsave waitaof", "writes files, or depends on them"),
     ("migrate replicaof slaveof failover", "connects to another server"),
+    ("cluster asking readonly readwrite", "needs a cluster; see tests/cluster"),
+    ("restore-asking", "RESTORE under another name"),
     ("replconf sync psync wait", "needs a replica; see tests/replication"),
 ];
 

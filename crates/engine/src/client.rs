@@ -30,6 +30,7 @@ pub struct Peer {
     /// The client's IP address, or `None` over a Unix socket.
     pub ip: Option<IpAddr>,
     pub descriptor: i32,
+    pub is_tls: bool,
     /// The common name in its verified TLS certificate, under `tls-auth-clients-user CN`.
     pub certificate_name: Option<Vec<u8>>,
 }
@@ -101,6 +102,7 @@ pub(crate) struct Details {
     pub(crate) is_monitor: bool,
     pub(crate) no_touch: bool,
     pub(crate) no_evict: bool,
+    pub(crate) reads_replicas: bool,
     pub(crate) user: Option<Arc<User>>,
     pub(crate) name: String,
     pub(crate) library_name: String,

@@ -4,6 +4,7 @@ mod acl;
 mod bitmaps;
 mod bloom;
 mod client;
+mod cluster;
 mod collections;
 mod config;
 mod connection;
@@ -22,11 +23,13 @@ mod lists;
 mod lolwut;
 mod memory;
 mod memory_stats;
+mod migrate;
 mod monitoring;
 mod multi_pop;
 mod persistence;
 mod pubsub;
 mod replication;
+mod routing;
 mod scan;
 mod scripting;
 pub(crate) mod sentinel;
@@ -58,6 +61,7 @@ pub(crate) fn all() -> impl Iterator<Item = Command> {
         // Keys
         .chain(keys::all())
         .chain(sort::commands())
+        .chain(migrate::commands())
         // Connections and the server
         .chain(transactions::commands())
         .chain(scripting::all())
@@ -71,6 +75,8 @@ pub(crate) fn all() -> impl Iterator<Item = Command> {
         .chain(server::commands())
         .chain(persistence::all())
         .chain(replication::all())
+        .chain(routing::commands())
+        .chain(cluster::all())
         .chain(monitoring::commands())
         .chain(hot_keys::commands())
         .chain(top_keys::commands())

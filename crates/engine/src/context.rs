@@ -90,6 +90,13 @@ impl Context<'_> {
     pub(crate) fn call_request(&mut self, command: &'static Command, args: Args<'_>) -> Result<(), Obstacle> {
         if self.session.is_unusual | !self.db.conditions.is_empty() {
             self.check_pause(command)?;
+            if command.name != "exec"
+                && let Err(error) = self.route_keys(command, args)
+            {
+                self.db.lane.stats.calls.of(command).rejected.add(1);
+                self.refuse(&error);
+                return Ok(());
+            }
             return self.run_observed(command, args, Origin::Client);
         }
         self.run(command, args, Origin::Client)

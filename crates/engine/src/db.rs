@@ -24,7 +24,7 @@ pub(crate) use self::effects::Event;
 use crate::client::ClientId;
 use crate::engine::{Conditions, Engine, Recording};
 use crate::journal::{Audience, Recorder};
-use crate::key::{DbId, Key, OwnedKey, Place};
+use crate::key::{DbId, Key, OwnedKey, Place, Slot};
 use crate::lane::LaneShare;
 use crate::lock::Held;
 use crate::reclaim;
@@ -284,6 +284,14 @@ impl<'a> Db<'a> {
         self.take(key).map(reclaim::entry).is_some()
     }
 
+    /// Removes a key of a slot that another node has now, whether or not it has expired. Subscribers are not told.
+    pub(crate) fn disown(&mut self, key: Key<'_>) {
+        if let Some(position) = self.table(key).find(key.place.hash, &key) {
+            reclaim::entry(self.remove_at(key, position));
+            self.key_disowned(key);
+        }
+    }
+
     /// Runs `work` with another database selected.
     pub(crate) fn within<R>(&mut self, db: DbId, work: impl FnOnce(&mut Self) -> R) -> R {
         let selected = std::mem::replace(&mut self.id, db);
@@ -301,6 +309,7 @@ impl<'a> Db<'a> {
         }
         self.lane.stats.recount(self.id, Census::default(), Census::of(entry.deadline_ms()));
         table.insert(place.hash, entry);
+        self.count_in(place.slot, 1);
         Ok(())
     }
 
@@ -391,6 +400,7 @@ impl<'a> Db<'a> {
     fn insert(&mut self, key: Key<'_>, mut entry: Entry) -> Position {
         self.mark_new(key, &mut entry);
         self.lane.stats.recount(self.id, Census::default(), Census::of(entry.deadline_ms()));
+        self.count_in(key.place.slot, 1);
         self.notify(key, Event::NEW);
         self.table(key).insert(key.place.hash, entry)
     }
@@ -398,7 +408,15 @@ impl<'a> Db<'a> {
     fn remove_at(&mut self, key: Key<'_>, position: Position) -> Entry {
         let entry = self.table(key).remove(key.place.hash, position);
         self.lane.stats.recount(self.id, Census::of(entry.deadline_ms()), Census::default());
+        self.count_in(key.place.slot, -1);
         entry
+    }
+
+    #[inline]
+    fn count_in(&mut self, slot: Slot, change: isize) {
+        if self.engine.hot.is_cluster {
+            self.held.get(slot.shard()).slots.iter_mut().for_each(|index| index.count(slot, change));
+        }
     }
 
     #[inline]

@@ -55,10 +55,17 @@ fn redacted<'a>(command: &Command, words: &'a [&'a [u8]]) -> impl ExactSizeItera
         let is_secret = match &*command.name {
             "auth" => index > 0,
             "hello" => follows_auth(index),
+            "migrate" => {
+                let is_after =
+                    |back: usize, name: &[u8]| index >= 6 + back && words[index - back].eq_ignore_ascii_case(name);
+                is_after(1, b"AUTH") || is_after(1, b"AUTH2") || is_after(2, b"AUTH2")
+            }
             "acl|setuser" | "acl|getuser" | "acl|deluser" => index > 1,
             "acl|dryrun" => {
                 index > 3
-                    && [&b"auth"[..], b"hello", b"acl", b"config"].iter().any(|it| words[3].eq_ignore_ascii_case(it))
+                    && [&b"auth"[..], b"hello", b"acl", b"config", b"migrate"]
+                        .iter()
+                        .any(|it| words[3].eq_ignore_ascii_case(it))
             }
             "config|set" => index > 2 && ochre_config::is_sensitive(words[index - 1]),
             _ => false,

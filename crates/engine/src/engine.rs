@@ -26,6 +26,7 @@ use crate::observers::Registration;
 use crate::pause::Pause;
 use crate::pubsub::Broker;
 use crate::replication::ReplicationLink;
+use crate::routing::{Fates, Routes};
 use crate::script::Scripts;
 use crate::shard::Shard;
 use crate::stats::Gauges;
@@ -70,6 +71,9 @@ pub struct Engine {
     pub(crate) tuning: Tuning,
     pub(crate) storage: StorageLink,
     pub(crate) replication: ReplicationLink,
+    /// Present in cluster mode.
+    pub(crate) routes: Mutex<Option<Arc<Routes>>>,
+    pub(crate) fates: Fates,
     /// What a flush has taken out of the shards while a snapshot still needs it.
     pub(crate) flushed_tables: Mutex<Vec<Table>>,
     pub(crate) run_id: String,
@@ -88,6 +92,7 @@ pub(crate) struct Hot {
     /// Whether any client tracks keys by prefix.
     pub(crate) is_broadcasting: AtomicBool,
     pub(crate) is_replica: AtomicBool,
+    pub(crate) is_cluster: bool,
     conditions: AtomicU32,
 }
 
@@ -177,12 +182,14 @@ fn random_id() -> String {
 
 impl Engine {
     pub fn new(config: Config, host: Arc<dyn Host>) -> Arc<Self> {
-        let shards = (0..=CHANNEL_SHARD.0).map(|_| Shard::default());
+        let shards = (0..=CHANNEL_SHARD.0).map(|_| Shard::new(config.cluster_enabled));
         let blocking_host = Arc::clone(&host);
         let engine = Arc::new(Self {
             locks: Locks::new(shards, move || blocking_host.hand_off()),
             sentinel: OnceLock::new(),
-            hot: Hot::default(),
+            hot: Hot { is_cluster: config.cluster_enabled, ..Hot::default() },
+            routes: Mutex::new(config.cluster_enabled.then(Arc::default)),
+            fates: Fates::new(config.cluster_enabled),
             users: Mutex::new(Arc::new(Users::of(&config))),
             acl_log: Mutex::default(),
             rewriting: Mutex::default(),

@@ -85,6 +85,32 @@ command_errors! {
     WaitAofOnReplica => "ERR WAITAOF cannot be used with replica instances. Please also note that writes to replicas are \
         just local and are not propagated.",
 
+    // Routing
+    NoCluster => "ERR This instance has cluster support disabled",
+    CrossSlot => "CROSSSLOT Keys in request don't hash to the same slot",
+    SlotUnserved => "CLUSTERDOWN Hash slot not served",
+    ClusterDown => "CLUSTERDOWN The cluster is down",
+    ClusterDownForWrites => "CLUSTERDOWN The cluster is down and only accepts read commands",
+    SlotUnstable => "TRYAGAIN Multiple keys request during rehashing of slot",
+    NoSuchSlot => "ERR Invalid slot",
+    NoSuchSlotOrCount => "ERR Invalid slot or number of keys",
+    SelectInCluster => "ERR SELECT is not allowed in cluster mode",
+    MoveInCluster => "ERR MOVE is not allowed in cluster mode",
+    SwapInCluster => "ERR SWAPDB is not allowed in cluster mode",
+    RoleInCluster => "ERR REPLICAOF not allowed in cluster mode.",
+    FailoverInCluster => "ERR FAILOVER not allowed in cluster mode. Use CLUSTER FAILOVER command instead.",
+    SortByInCluster => "ERR BY option of SORT denied in Cluster mode when keys formed by the pattern may be in different slots.",
+    SortGetInCluster => "ERR GET option of SORT denied in Cluster mode when keys formed by the pattern may be in different slots.",
+    ScriptNotForCluster => "ERR Can not run script on cluster, 'no-cluster' flag is set.",
+    ScriptSlotUnserved => "ERR Script attempted to access a slot not served",
+    ScriptClusterDown => "ERR Script attempted to access a key while the cluster is down",
+    ScriptClusterDownForWrites => "ERR Script attempted to execute a write command while the cluster is down and readonly",
+    ScriptForeignKey => "ERR Script attempted to access a non local key in a cluster node",
+    ScriptCrossSlot => "ERR Script attempted to access keys that do not hash to the same slot",
+    MigrateKeyAndKeys => "ERR When using MIGRATE KEYS option, the key argument must be set to the empty string",
+    MigrateWriting => "IOERR error or timeout writing to target instance",
+    MigrateReading => "IOERR error or timeout reading to target instance",
+
     // Strings
     IncrementOverflow => "ERR increment or decrement would overflow",
     IncrementNotFinite => "ERR increment would produce NaN or Infinity",

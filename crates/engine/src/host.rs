@@ -2,7 +2,7 @@
 
 use std::io;
 use std::path::Path;
-use std::sync::LazyLock;
+use std::sync::{Arc, LazyLock};
 use std::time::{Duration, Instant, SystemTime};
 
 use ochre_config::{Config, Declaration, SetError};
@@ -88,8 +88,40 @@ pub trait Host: Send + Sync {
         CpuTime::default()
     }
 
+    /// Sends requests to another server, and blocks until they are answered.
+    fn exchange(&self, _exchange: Exchange<'_>, _config: Arc<Config>) -> ExchangeOutcome {
+        (Vec::new(), Some(ExchangeError::Writing))
+    }
+
+    /// How many connections are kept for further exchanges.
+    fn idle_connections(&self) -> usize {
+        0
+    }
+
     /// Ends the process in an orderly way, soon after this returns.
     fn shut_down(&self) {}
+}
+
+/// Requests that are each answered by one line.
+pub struct Exchange<'a> {
+    pub host: &'a [u8],
+    /// Absent if the client has named none that exists.
+    pub port: Option<u16>,
+    /// Commands that must have succeeded on the connection.
+    pub preamble: Vec<Vec<u8>>,
+    pub requests: Vec<u8>,
+    pub count: usize,
+    /// The longest time without progress.
+    pub timeout: Duration,
+}
+
+/// The replies that came, each a success or the text of an error, and what kept the rest away.
+pub type ExchangeOutcome = (Vec<Result<(), Vec<u8>>>, Option<ExchangeError>);
+
+pub enum ExchangeError {
+    Refused(Vec<u8>),
+    Writing,
+    Reading,
 }
 
 /// A [`Host`] with all the defaults.

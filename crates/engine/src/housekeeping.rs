@@ -63,7 +63,9 @@ impl Housekeeper {
         let tracks_too_many = self.engine.trim_tracking(self.lane.settings.tracking_table_max_keys);
         let has_due_keys = self.engine.current_pause().is_none() && self.expire();
         let must_evict = self.evict();
-        if tracks_too_many || has_due_keys || must_evict { Duration::ZERO } else { rest }
+        let Lane { share, recorder, settings, .. } = &mut self.lane;
+        let has_lost_keys = Db::new(&self.engine, share, recorder, DbId::default()).sweep_slots(settings);
+        if tracks_too_many || has_due_keys || must_evict || has_lost_keys { Duration::ZERO } else { rest }
     }
 
     /// Says whether it made headway, and there is more to evict.
@@ -108,7 +110,10 @@ impl Housekeeper {
                     }
                     settings.refresh(&self.engine);
                     db.begin(settings.notify_keyspace_events);
-                    if db.hides_expired() || db.conditions.contains(Conditions::LOADING) {
+                    if db.hides_expired()
+                        || db.conditions.contains(Conditions::LOADING)
+                        || db.engine.fates.has_arrivals(shard)
+                    {
                         db.leave();
                         return false;
                     }

@@ -13,7 +13,7 @@ use crate::lock::ShardId;
 pub struct DbId(pub u32);
 
 /// One of Redis Cluster's 16384 hash slots.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Slot(u16);
 
 /// A key's name, hashed.
@@ -49,8 +49,23 @@ impl Slot {
         Self(crc16(if may_have_tag(key) { hashed_part(key) } else { key }) % SLOTS)
     }
 
+    pub fn new(number: u16) -> Option<Self> {
+        (number < SLOTS).then_some(Self(number))
+    }
+
     pub fn number(self) -> u16 {
         self.0
+    }
+
+    /// A cluster node owns ranges of slots, so neighbouring slots go to different shards.
+    #[inline]
+    pub(crate) fn shard(self) -> ShardId {
+        ShardId(self.0 % KEY_SHARDS)
+    }
+
+    /// That of all keys that start with `prefix`, if it has a whole tag.
+    pub(crate) fn of_prefix(prefix: &[u8]) -> Option<Self> {
+        (hashed_part(prefix).len() < prefix.len()).then(|| Self::of(prefix))
     }
 }
 
@@ -99,10 +114,9 @@ impl Place {
         Self { hash: KeyHash::of(name), slot: Slot::of(name) }
     }
 
-    /// A cluster node owns ranges of slots, so neighbouring slots go to different shards.
     #[inline]
     pub(crate) fn shard(self) -> ShardId {
-        ShardId(self.slot.0 % KEY_SHARDS)
+        self.slot.shard()
     }
 }
 

@@ -20,6 +20,7 @@ use crate::journal::{Buffer, Recorder};
 use crate::key::DbId;
 use crate::memory::Evictor;
 use crate::replication::Standing;
+use crate::routing::Routes;
 use crate::session::Lookahead;
 use crate::snapshot::HandOver;
 use crate::stats::{Resolution, Stats};
@@ -57,6 +58,8 @@ pub(crate) struct Settings {
     pub(crate) needs_login: bool,
     pub(crate) names: &'static Names,
     pub(crate) standing: Standing,
+    /// Present in cluster mode.
+    pub(crate) routes: Option<Arc<Routes>>,
     /// `maxmemory`, or zero where that is not enforced.
     pub(crate) memory_limit: u64,
     /// Whether a write may have to take the dispatcher's careful path, for that limit or for the role.
@@ -161,15 +164,18 @@ impl Settings {
     #[cold]
     fn load(engine: &Engine) -> Self {
         let version = engine.hot.config_version.load(Ordering::Acquire);
+        // Before the role and the routes, so that a term is never seen with older ones.
+        let term = engine.term();
         let (config, users) = (engine.config(), engine.users());
         let thresholds = [
             u64::try_from(config.slowlog_log_slower_than).ok().map(Duration::from_micros),
             Some(Duration::from_millis(config.latency_monitor_threshold)).filter(|threshold| !threshold.is_zero()),
         ];
-        let (standing, memory_limit) = (Standing::of(engine, &config), crate::memory::limit_of(&config));
+        let (standing, memory_limit) = (Standing::of(term, &config), crate::memory::limit_of(&config));
         Self {
             version,
             standing,
+            routes: engine.routes.lock().clone(),
             memory_limit,
             guards_writes: memory_limit != 0 || standing.is_replica,
             needs_login: !users.default_user().is_open(),

@@ -31,6 +31,7 @@ mod pubsub;
 mod reclaim;
 mod replication;
 mod reply;
+mod routing;
 mod script;
 mod sentinel;
 mod session;
@@ -47,7 +48,7 @@ mod transcript;
 pub use acl::Policy;
 pub use client::Peer;
 pub use engine::Engine;
-pub use host::{CpuTime, Embedded, Host, Memory};
+pub use host::{CpuTime, Embedded, Exchange, ExchangeError, ExchangeOutcome, Host, Memory};
 pub use housekeeping::Housekeeper;
 pub use journal::{Audience, Cut, Effect, Encoder, Sequencer, Unit};
 pub use key::{DbId, Slot};
@@ -60,6 +61,7 @@ pub use replication::{
     LinkStatus, Position, ReplicaPhase, ReplicaStatus, Replication, ReplicationCounts, ReplicationId,
     ReplicationStatus, SyncRequest, SyncStart,
 };
+pub use routing::{Endpoint, Route, Routes};
 pub use sentinel::Sentinel;
 pub use session::{Next, Progress, Refusal, Session};
 pub use snapshot::{DbSize, Snapshot};

@@ -109,7 +109,7 @@ pub enum Contents {
 #[derive(Default)]
 pub(crate) struct ReplicationLink {
     replication: OnceLock<Weak<dyn Replication>>,
-    /// How often the role has changed.
+    /// How often the role or the routes have changed.
     term: AtomicU64,
     /// Where the primary's last write ends in its stream, and the database then. They change under that write's locks.
     applied_offset: AtomicU64,

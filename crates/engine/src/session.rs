@@ -7,6 +7,7 @@ mod prefetch;
 mod state;
 
 use std::io::IoSlice;
+use std::mem;
 use std::sync::{Arc, Weak};
 use std::task::Waker;
 use std::time::Duration;
@@ -225,6 +226,11 @@ impl Session {
             unshown_script: None,
         };
 
+        if cx.session.is_unusual
+            && mem::replace(&mut cx.session.term, cx.config.standing.term) != cx.config.standing.term
+        {
+            cx.follow_routes();
+        }
         let next = run(&mut cx, parser, retry, &mut lane.lookahead, input);
         let (now_ms, consumed) = (cx.db.now_ms(), cx.consumed);
         cx.session.db = cx.db.id;
@@ -323,7 +329,7 @@ fn run(cx: &mut Context<'_>, parser: &mut Parser, retry: &mut Retry, ahead: &mut
         }
         cx.restore_room();
         let mut inline = Vec::new();
-        let mut batch = std::mem::take(&mut ahead.spare);
+        let mut batch = mem::take(&mut ahead.spare);
         let parsed = batch.parse(cx, &mut ahead.prefetcher, parser, &input[cx.consumed..], &mut inline);
         ahead.prefetcher.load(cx.engine, cx.db.id);
         let outcome = match parsed {

@@ -5,6 +5,7 @@ use ochre_values::Table;
 use crate::key::DbId;
 use crate::memory::Ghosts;
 use crate::observers::Observers;
+use crate::routing::SlotIndex;
 
 #[derive(Default)]
 #[repr(C)] // What every command reads comes first.
@@ -20,9 +21,14 @@ pub(crate) struct Shard {
     /// The other databases that have had a key here, in order.
     others: Vec<(DbId, Table)>,
     pub(crate) ghosts: Ghosts,
+    pub(crate) slots: Option<Box<SlotIndex>>,
 }
 
 impl Shard {
+    pub(crate) fn new(is_cluster: bool) -> Self {
+        Self { slots: is_cluster.then(Box::default), ..Self::default() }
+    }
+
     #[inline(always)]
     pub(crate) fn table(&mut self, db: DbId) -> Option<&mut Table> {
         if db == DbId(0) {
@@ -44,6 +50,7 @@ impl Shard {
     }
 
     pub(crate) fn take_table(&mut self, db: DbId) -> Option<Table> {
+        self.slots.iter_mut().for_each(|slots| **slots = SlotIndex::default());
         if db == DbId(0) { self.first.take() } else { Some(self.others.remove(self.search(db).ok()?).1) }
     }
 

@@ -24,7 +24,7 @@ use std::time::Duration;
 
 use ochre_config::{Access, Config};
 
-use crate::{DbId, Encoder, Engine, Host, Housekeeper, Lane, Next, Peer, Sequencer, Session};
+use crate::{Encoder, Engine, Host, Housekeeper, Lane, Next, Peer, Sequencer, Session};
 
 #[track_caller]
 pub(crate) fn transcript(script: &str) {
@@ -68,7 +68,7 @@ impl Host for Clock {
 
     fn used_bytes(&self) -> u64 {
         let engine = self.engine.get().and_then(Weak::upgrade);
-        let keys = |engine: &Engine| (0..16).map(|db| engine.census(DbId(db)).keys.unsigned_abs()).sum::<u64>();
+        let keys = |engine: &Engine| engine.key_count().unsigned_abs();
         1000 + engine.map_or(0, |engine| keys(&engine) + engine.overhead_bytes())
     }
 
@@ -79,9 +79,17 @@ impl Host for Clock {
 
 impl Terminal {
     pub(crate) fn new() -> Self {
+        Self::with(Config::default())
+    }
+
+    pub(crate) fn in_cluster() -> Self {
+        Self::with(Config { cluster_enabled: true, databases: 1, ..Config::default() })
+    }
+
+    fn with(config: Config) -> Self {
         let (counter, hands) = quanta::Clock::mock();
         let clock = Arc::new(Clock { counter, hands, engine: OnceLock::new() });
-        let engine = Engine::new(Config { enable_debug_command: Access::Yes, ..Config::default() }, clock.clone());
+        let engine = Engine::new(Config { enable_debug_command: Access::Yes, ..config }, clock.clone());
         clock.engine.get_or_init(|| Arc::downgrade(&engine));
         let (lane, sequencer) = (Lane::new(&engine), Sequencer::start(&engine).unwrap());
         Self { clock, engine, lane, sessions: BTreeMap::new(), sequencer, encoder: Encoder::default() }

@@ -62,7 +62,7 @@ impl Reception {
             let Ok(stream) = stream.into_std() else { continue };
             let (address, local_address, descriptor) = (address.clone(), address.clone(), stream.as_raw_fd());
             let peer = Peer { address, local_address, descriptor, ..Peer::default() };
-            self.workers.assign(connection::serve(engine, peer, false, || UnixStream::from_std(stream)));
+            self.workers.assign(connection::serve(engine, peer, || UnixStream::from_std(stream)));
         }
     }
 
@@ -75,10 +75,11 @@ impl Reception {
             local_address: stream.local_addr()?.to_string(),
             ip: Some(address.ip()),
             descriptor: stream.as_raw_fd(),
+            is_tls: transport == Transport::Tls,
             certificate_name: None,
         };
         if transport == Transport::Plain {
-            self.workers.assign(connection::serve(engine, peer, false, || TcpStream::from_std(stream)));
+            self.workers.assign(connection::serve(engine, peer, || TcpStream::from_std(stream)));
             return Ok(());
         }
         let Some(place) = self.handshakes.place().await else { return Ok(()) };
@@ -88,7 +89,7 @@ impl Reception {
             let Some(secured) = Box::pin(place.shake_hands(stream, &peer.address)).await else { return };
             let names_users = engine.config().tls_auth_clients_user == CertificateUser::CommonName;
             peer.certificate_name = secured.common_name.filter(|_| names_users);
-            connection::serve(engine, peer, true, || Ok(secured.stream)).await;
+            connection::serve(engine, peer, || Ok(secured.stream)).await;
         });
         Ok(())
     }

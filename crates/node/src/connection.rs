@@ -26,21 +26,18 @@ const MAX_CARRIED_BYTES: usize = 16 * 1024;
 const WRITE_BYTES_PER_TURN: usize = 128 * 1024;
 
 /// Serves a client until either side ends the connection. `register` runs on the worker, whose event loop it joins.
-pub(crate) async fn serve<S>(
-    engine: &'static Arc<Engine>,
-    peer: Peer,
-    is_secured: bool,
-    register: impl FnOnce() -> io::Result<S>,
-) where
+pub(crate) async fn serve<S>(engine: &'static Arc<Engine>, peer: Peer, register: impl FnOnce() -> io::Result<S>)
+where
     S: AsyncRead + AsyncWrite + Unpin + Send + 'static,
 {
     let Ok(mut stream) = register() else { return };
+    let is_tls = peer.is_tls;
     let waker = poll_fn(|cx| Poll::Ready(cx.waker().clone())).await;
     let session = match with_thread(engine, |thread| Session::new(engine, &mut thread.lane, peer, waker)) {
         Ok(session) => session,
         Err(Refusal(bytes)) => {
             _ = stream.write_all(&bytes).await;
-            return close(stream, is_secured);
+            return close(stream, is_tls);
         }
     };
     let mut connection = Connection {
@@ -61,7 +58,7 @@ pub(crate) async fn serve<S>(
     }
     let Connection { session, stream, .. } = connection;
     drop(session);
-    close(stream, is_secured);
+    close(stream, is_tls);
 }
 
 /// TLS gets one try at its closing alert, since a client that does not read must not keep its socket.

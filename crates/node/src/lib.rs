@@ -4,6 +4,7 @@ mod accepting;
 mod connection;
 mod descriptors;
 mod error;
+mod exchanges;
 mod link;
 mod listeners;
 mod logging;
@@ -42,6 +43,9 @@ const QUIET_LOAD: Duration = Duration::from_millis(250);
 pub fn serve(Loaded { mut config, file, mut notices }: Loaded) -> Result<(), Error> {
     env::set_current_dir(&config.dir).doing(|| format!("change to the directory {:?}", config.dir))?;
     logging::start(&config)?;
+    if config.cluster_enabled {
+        config.databases = 1;
+    }
     notices.extend(descriptors::fit_maxclients(&mut config)?);
     let policy = load_policy(&config)?;
     let sentinel = sentinel::Plan::new(&config, file.as_deref())?;

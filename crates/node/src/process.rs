@@ -5,7 +5,7 @@ use std::sync::{Arc, OnceLock};
 use std::{env, io};
 
 use ochre_config::{Config, Declaration, SetError};
-use ochre_engine::{CpuTime, Engine, Host, Memory};
+use ochre_engine::{CpuTime, Engine, Exchange, ExchangeOutcome, Host, Memory};
 use parking_lot::Mutex;
 use rustls::ServerConfig;
 use tokio::sync::Notify;
@@ -13,7 +13,7 @@ use tokio::sync::Notify;
 use crate::listeners::Listeners;
 use crate::persistence::{LocalDisk, Persistence};
 use crate::sys::allocator;
-use crate::{descriptors, logging, sys, tls, workers};
+use crate::{descriptors, exchanges, logging, sys, tls, workers};
 
 pub(crate) struct Process {
     config_file: Option<PathBuf>,
@@ -127,6 +127,14 @@ impl Host for Process {
 
     fn cpu_time(&self) -> CpuTime {
         sys::cpu_time()
+    }
+
+    fn exchange(&self, exchange: Exchange<'_>, config: Arc<Config>) -> ExchangeOutcome {
+        exchanges::exchange(exchange, config)
+    }
+
+    fn idle_connections(&self) -> usize {
+        exchanges::idle_connections()
     }
 
     fn shut_down(&self) {

@@ -9,8 +9,8 @@ use super::Capped;
 
 const EXTREMES: &str = "-9223372036854775808 -9223372036854775807 -4000000000 1000000000 2147483647 4294967296 \
     4611686018427387903 9223372036854775807 18446744073709551615";
-/// What these are asked for is to wait, or to disturb other clients.
-const LEFT_OUT: [&str; 5] = ["wait", "waitaof", "psync", "client|pause", "client|kill"];
+/// What these are asked for is to wait, or to disturb other clients. The first is RESTORE.
+const LEFT_OUT: [&str; 6] = ["restore-asking", "wait", "waitaof", "psync", "client|pause", "client|kill"];
 /// What the syntax alone does not say about a valid request.
 const REPAIRS: [(&str, &str); 11] = [
     ("zrange key 1 1 LIMIT", "zrange key 1 1 BYSCORE LIMIT"),

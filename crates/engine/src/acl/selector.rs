@@ -55,7 +55,7 @@ const MAX_FIRST_ARGUMENTS: usize = 1024;
 
 /// What files from Redis may name, and ochre does not have. A rule for one is kept, and has no effect.
 const ABSENT: &str = "@cms @cuckoo @json @search @tdigest @timeseries @topk module \
-    cluster asking readonly readwrite migrate restore-asking trimslots vadd vcard vdim vemb vgetattr \
+    trimslots vadd vcard vdim vemb vgetattr \
     vinfo vismember vlinks vrandmember vrange vrem vsetattr vsim arcount ardel ardelrange arget argetrange argrep arinfo \
     arinsert arlastitems arlen armget armset arnext arop arring arscan arseek arset";
 

@@ -51,6 +51,7 @@ bitflags! {
         const DELETE = 1 << 7;
         /// A shard channel, which is routed like a key.
         const NOT_KEY = 1 << 8;
+        const INCOMPLETE = 1 << 9;
         const VARIABLE_FLAGS = 1 << 10;
     }
 }
@@ -62,7 +63,7 @@ pub(crate) mod notation {
     macro_rules! bare {
         ($($flag:ident)+) => { $(pub(crate) const $flag: KeyFlags = KeyFlags::$flag;)+ };
     }
-    bare!(RO RW OW RM ACCESS UPDATE INSERT DELETE NOT_KEY VARIABLE_FLAGS);
+    bare!(RO RW OW RM ACCESS UPDATE INSERT DELETE NOT_KEY INCOMPLETE VARIABLE_FLAGS);
 
     pub(crate) fn at(index: usize, flags: KeyFlags) -> KeySpec {
         range(index, 0, flags)
@@ -89,6 +90,11 @@ pub(crate) mod notation {
 impl KeySpec {
     pub(crate) fn step(self, step: usize) -> Self {
         Self { step, ..self }
+    }
+
+    /// Makes the keys all the remaining words.
+    pub(crate) fn to_the_end(self) -> Self {
+        Self { extent: Extent::Range { last: -1, limit: 0 }, ..self }
     }
 
     /// Makes the keys the first half of the remaining words.

@@ -188,6 +188,7 @@ fn describe(text: &mut String, client: &Client, details: &Details, now_ms: i64) 
         ('t', route.is_some()),
         ('R', route.as_ref().is_some_and(|route| route.is_broken)),
         ('B', route.as_ref().is_some_and(|route| route.is_broadcast)),
+        ('r', details.reads_replicas),
         ('U', client.peer.ip.is_none()),
         ('e', details.no_evict),
         ('T', details.no_touch),

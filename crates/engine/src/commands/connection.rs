@@ -62,6 +62,9 @@ fn echo(cx: &mut Context<'_>, args: Args<'_>) -> Outcome {
 }
 
 fn select(cx: &mut Context<'_>, args: Args<'_>) -> Outcome {
+    if crate::args::integer(args[1])? != 0 {
+        cx.refuse_in_cluster(CommandError::SelectInCluster)?;
+    }
     cx.db.id = cx.db_id(args[1])?;
     cx.reply.ok();
     Ok(())
@@ -126,6 +129,7 @@ fn reset(cx: &mut Context<'_>, _: Args<'_>) -> Outcome {
     let session = &mut *cx.session;
     session.discard();
     session.stop_listening(cx.engine);
+    session.set_reads_replicas(false);
     (session.replies, session.is_unusual) = (Replies::On, true);
     session.client.collect_mail(cx.reply);
     session.client.set_protocol(cx.reply, Protocol::Resp2);

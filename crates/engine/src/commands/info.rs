@@ -183,6 +183,7 @@ fn stats(cx: &Context<'_>, report: &mut Report) {
     report.add("tracking_total_keys", cx.engine.trackers.keys.load(Ordering::Relaxed));
     report.add("tracking_total_items", cx.engine.trackers.items.load(Ordering::Relaxed));
     report.add("tracking_total_prefixes", cx.engine.trackers.prefix_count());
+    report.add("migrate_cached_sockets", cx.engine.host.idle_connections());
     replication::counts(cx, report);
     calls::slow_totals(cx, report);
 }

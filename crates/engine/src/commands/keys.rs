@@ -165,6 +165,7 @@ fn copy(cx: &mut Context<'_>, args: Args<'_>) -> Outcome {
 }
 
 fn move_to_db(cx: &mut Context<'_>, args: Args<'_>) -> Outcome {
+    cx.refuse_in_cluster(CommandError::MoveInCluster)?;
     let (key, target) = (args.key(1), cx.db_id(args[2])?);
     if target == cx.db.id {
         return Err(CommandError::SameObject.into());

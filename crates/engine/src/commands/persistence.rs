@@ -12,7 +12,7 @@ use crate::error::{CommandError, Outcome};
 use crate::storage::{Job, Storage, StorageError};
 
 pub(super) fn all() -> impl Iterator<Item = crate::command::Command> {
-    commands().into_iter().chain(values::commands())
+    commands().into_iter().chain(values::commands()).chain(asking::commands())
 }
 
 commands! {
@@ -46,6 +46,19 @@ mod values {
         "RESTORE key ttl:int serialized-value [REPLACE] [ABSTTL] [IDLETIME seconds:int] [FREQ frequency:int]" => restore {
             since: "2.6.0", complexity: "O(N) for N bytes, or O(N log N) for a large collection",
             flags: WRITE | DENYOOM, acl: KEYSPACE | DANGEROUS, keys: [at(1, OW | UPDATE)] }
+    }
+}
+
+mod asking {
+    use super::*;
+
+    commands! {
+        group: "server";
+
+        /// RESTORE, as if after ASKING. MIGRATE sends it in a cluster.
+        "RESTORE-ASKING key ttl:int serialized-value [REPLACE] [ABSTTL] [IDLETIME seconds:int] [FREQ frequency:int]" => restore {
+            since: "3.0.0", complexity: "That of RESTORE", flags: WRITE | DENYOOM | ASKING, acl: KEYSPACE | DANGEROUS,
+            keys: [at(1, OW | UPDATE)] }
     }
 }
 

@@ -83,6 +83,7 @@ fn role(cx: &mut Context<'_>, _: Args<'_>) -> Outcome {
 }
 
 fn replicaof(cx: &mut Context<'_>, args: Args<'_>) -> Outcome {
+    cx.refuse_in_cluster(CommandError::RoleInCluster)?;
     let replication = cx.engine.replication()?;
     cx.barrier()?;
     if !cx.is_nested {
@@ -113,6 +114,7 @@ fn replicaof(cx: &mut Context<'_>, args: Args<'_>) -> Outcome {
 }
 
 fn failover(cx: &mut Context<'_>, args: Args<'_>) -> Outcome {
+    cx.refuse_in_cluster(CommandError::FailoverInCluster)?;
     let replication = cx.engine.replication()?;
     cx.barrier()?;
     let status = replication.status();

@@ -55,7 +55,7 @@ struct Selection {
 const STEP_COST: usize = 20;
 
 fn sort(cx: &mut Context<'_>, args: Args<'_>, may_store: bool) -> Outcome {
-    let mut options = SortOptions::parse(args, may_store, cx.may_read_all_keys(&args))?;
+    let mut options = SortOptions::parse(args, may_store, cx.may_read_all_keys(&args), cx.config.cluster_enabled)?;
     if options.roams() {
         cx.db.held.take_token()?;
     }

@@ -47,7 +47,7 @@ fn multi(cx: &mut Context<'_>, _: Args<'_>) -> Outcome {
     Ok(())
 }
 
-fn exec(cx: &mut Context<'_>, _: Args<'_>) -> Outcome {
+fn exec(cx: &mut Context<'_>, args: Args<'_>) -> Outcome {
     let transaction = cx.session.transaction.as_ref().ok_or(CommandError::ExecWithoutMulti)?;
     if transaction.is_spoiled {
         cx.session.discard();
@@ -66,6 +66,7 @@ fn exec(cx: &mut Context<'_>, _: Args<'_>) -> Outcome {
     }
     cx.lock(&shards, flags.contains(Flags::WRITE))?;
     cx.check_pause(cx.command)?;
+    cx.route_keys(cx.command, args).inspect_err(|_| cx.session.discard())?;
 
     for watched in cx.session.watch.iter().flat_map(|watch| &watch.registrations) {
         // A key that has expired since WATCH has changed, though nobody may have noticed yet.

@@ -214,6 +214,12 @@ impl Db<'_> {
         self.key_lost(key, Counter::EvictedKeys, Event::EVICTED);
     }
 
+    pub(super) fn key_disowned(&mut self, key: Key<'_>) {
+        self.lane.stats.changes.add(1);
+        self.record(Some(key.place.slot), Audience::All, |effect| _ = effect.word("DEL").word(key));
+        self.alert_present_observers(key, None);
+    }
+
     fn key_lost(&mut self, key: Key<'_>, counter: Counter, event: Event) {
         self.lane.stats.count(counter, 1);
         self.record(Some(key.place.slot), Audience::All, |effect| _ = effect.word("DEL").word(key));

@@ -104,6 +104,8 @@ impl Evictor {
         db.id = victim.db;
         db.begin(settings.notify_keyspace_events);
         let entry = db.held.get(victim.shard).table(victim.db).and_then(|table| table.try_get(victim.position));
+        // The owner of a slot that is arriving goes on changing its keys here.
+        let entry = entry.filter(|entry| !db.engine.fates.is_arriving(entry.key()));
         let is_cold = entry.and_then(|entry| judge.coldness(entry)).is_some_and(|it| it >= victim.coldness);
         let outcome =
             if db.conditions.intersects(Conditions::FROZEN | Conditions::LOADING) || settings.is_stale(db.engine) {

@@ -24,7 +24,7 @@ pub struct Barrier<'b, 'a> {
 /// What a request was admitted under.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) struct Standing {
-    term: u64,
+    pub(crate) term: u64,
     pub(crate) is_replica: bool,
     pub(crate) is_read_only: bool,
 }
@@ -42,7 +42,10 @@ impl Barrier<'_, '_> {
             };
             if part == Part::Primary {
                 client.kill(engine);
-            } else if let Some(waiter) = waiter.filter(|_| is_demotion) {
+            } else if let Some(waiter) =
+                waiter.filter(|it| is_demotion && (it.keys.is_empty() || !config.cluster_enabled))
+            {
+                // In a cluster, those who wait for keys are redirected instead.
                 waiter.dismiss(engine, &CommandError::Demoted);
             }
         }
@@ -51,8 +54,8 @@ impl Barrier<'_, '_> {
         }
         config.replicaof = primary;
         engine.replication.is_link_up.store(false, Ordering::Relaxed);
-        engine.replication.term.fetch_add(1, Ordering::Release);
         engine.set_config(config);
+        engine.begin_term();
     }
 
     /// Where the last write that the [`Applier`](super::Applier) has made ends, and the database selected then. It
@@ -74,8 +77,8 @@ impl Barrier<'_, '_> {
 }
 
 impl Standing {
-    pub(crate) fn of(engine: &Engine, config: &Config) -> Self {
-        let (term, is_replica) = (engine.replication.term.load(Ordering::Acquire), config.replicaof.is_some());
+    pub(crate) fn of(term: u64, config: &Config) -> Self {
+        let is_replica = config.replicaof.is_some();
         Self { term, is_replica, is_read_only: is_replica && config.replica_read_only }
     }
 }
@@ -84,6 +87,16 @@ impl Engine {
     /// Blocks until no command is under way, and then runs `work`.
     pub fn in_barrier<R>(&self, work: impl FnOnce(&mut Barrier<'_, '_>) -> R) -> R {
         Lane::new(self).in_barrier(self, |db, _| work(&mut Barrier { db }))
+    }
+
+    /// Makes the requests that are on their way to their locks start again. Call this inside a barrier, after the change.
+    pub(crate) fn begin_term(&self) {
+        self.replication.term.fetch_add(1, Ordering::Release);
+        self.hot.config_version.fetch_add(1, Ordering::Release);
+    }
+
+    pub(crate) fn term(&self) -> u64 {
+        self.replication.term.load(Ordering::Acquire)
     }
 
     /// Brings the conditions that follow from the role up to date.

@@ -18,7 +18,7 @@ use crate::db::EffectState;
 use crate::engine::{Conditions, Engine};
 use crate::error::{CommandError, Outcome};
 use crate::journal::Audience;
-use crate::key::{CHANNEL_SHARD, Place};
+use crate::key::{CHANNEL_SHARD, Place, Slot};
 use crate::reply::Reply;
 
 /// After this long, the worker goes on without the script.
@@ -53,6 +53,8 @@ struct Runner<'r, 'a> {
     /// Whether the first write is refused if it may take memory. Later ones are not: there is no way back.
     lacks_memory: bool,
     has_written: bool,
+    /// In a cluster, a script with flags keeps to one slot unless it declares otherwise. This is that slot, once known.
+    only_slot: Option<Option<Slot>>,
     /// How long the script had run when it last interrupted the others, once it is busy.
     interrupted_at: Option<Duration>,
 }
@@ -88,11 +90,17 @@ impl<'a> Invocation<'a> {
                 return Err(CommandError::WritingScriptAsReadOnly.into());
             }
         }
+        if cx.config.cluster_enabled && declares(ScriptFlags::NO_CLUSTER) {
+            return Err(CommandError::ScriptNotForCluster.into());
+        }
         if cx.is_stale() && !declares(ScriptFlags::ALLOW_STALE) {
             return Err(CommandError::PrimaryDown.into());
         }
         let is_read_only = declares(ScriptFlags::NO_WRITES) || cx.command.is(Flags::READONLY);
         let (keys, arguments) = self.words[3..].split_at(self.key_count);
+        let keeps_to_one_slot =
+            cx.config.cluster_enabled && flags.is_some() && !declares(ScriptFlags::ALLOW_CROSS_SLOT_KEYS);
+        let only_slot = keeps_to_one_slot.then(|| keys.first().map(|key| Slot::of(key)));
         let call = Call { function, name, keys, arguments, protocol: cx.reply.protocol };
 
         // The script's commands write to an output of their own, while its result goes to the client's.
@@ -108,6 +116,7 @@ impl<'a> Invocation<'a> {
             is_read_only,
             lacks_memory,
             has_written: false,
+            only_slot,
             interrupted_at: None,
         };
         let outcome = vm.call(&call, &mut runner, output.wire());
@@ -230,14 +239,21 @@ impl Runner<'_, '_> {
 
     #[inline]
     fn execute(&mut self, command: &'static Command, words: &[&[u8]]) -> Result<(), Interruption> {
+        let mut places = SmallVec::<[Option<Place>; 16]>::from_elem(None, words.len());
+        command.for_each_key(words, |index| places[index] = Some(Place::of(words[index])));
+        if self.cx.config.cluster_enabled
+            && let Err(error) = self.cx.route_call(command, Args::new(words, &places), self.only_slot.as_mut())
+        {
+            self.cx.db.lane.stats.calls.of(command).rejected.add(1);
+            self.cx.refuse(&error);
+            return Ok(());
+        }
         if command.is(Flags::WRITE) && !mem::replace(&mut self.has_written, true) {
             self.cx.db.stop_hiding();
             if self.interrupted_at.is_some() {
                 self.check_for_kill()?;
             }
         }
-        let mut places = SmallVec::<[Option<Place>; 16]>::from_elem(None, words.len());
-        command.for_each_key(words, |index| places[index] = Some(Place::of(words[index])));
         if command.is(Flags::PUBSUB) {
             self.cx.db.held.get(CHANNEL_SHARD);
         }

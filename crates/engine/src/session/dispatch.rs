@@ -49,7 +49,8 @@ pub(super) fn dispatch(
         Some(command)
             if !cx.session.is_unusual & cx.engine.hot.conditions().is_empty()
                 && cx.is_permitted(command, &args)
-                && !cx.needs_care(command) =>
+                && !cx.needs_care(command)
+                && cx.is_plainly_routed(command, args) =>
         {
             cx.session.last_command = Some(command);
             wait_for_journal(cx, retry, command)?;
@@ -91,6 +92,7 @@ fn dispatch_unusual(
         return Err(Next::Abort);
     }
     *retry = Retry::default();
+    cx.session.is_asking &= cx.session.transaction.is_some() || command.is_some_and(|command| command.name == "asking");
     cx.session.review();
     if let Some(tracking) = &mut cx.session.tracking {
         // CLIENT CACHING holds for the next command other than CLIENT, or for the next transaction.
@@ -124,7 +126,7 @@ fn answer(
 ) -> Result<(), Next> {
     let Some(command) = command else { return unresolved(cx, &args) };
     cx.session.last_command = Some(command);
-    cx.session.is_unusual |= cx.config.standing.is_replica;
+    cx.session.is_unusual |= cx.config.standing.is_replica || cx.config.cluster_enabled;
     cx.make_room(command, args).inspect_err(|_| retry.failures = retry.failures.max(1))?;
     if let Err(error) = admit(cx, command, args) {
         reject(cx, Some(command), &error);
@@ -275,6 +277,7 @@ fn admit(cx: &mut Context<'_>, command: &Command, args: Args<'_>) -> Result<(), 
     }
     cx.authorize(command, &args, cx.setting())
         .map_err(|denial| denial.error(b"NOPERM ", command, &cx.session.user.name))?;
+    cx.route(command, args)?;
     if cx.db.lacks_memory && takes_memory(cx, command) {
         return Err(CommandError::OutOfMemory);
     }
@@ -336,6 +339,9 @@ fn reject(cx: &mut Context<'_>, command: Option<&Command>, error: &CommandError)
     cx.db.restart_lap();
     if command.is_some_and(|command| command.name == "exec") {
         cx.session.discard();
+        if ["MOVED ", "CROSSSLOT ", "CLUSTERDOWN "].iter().any(|code| error.text().starts_with(code.as_bytes())) {
+            return cx.refuse(error);
+        }
         let reason = error.text().strip_prefix(b"ERR ").unwrap_or(error.text());
         return cx.refuse(&CommandError::quoting(&[b"EXECABORT Transaction discarded because of: ", reason]));
     }

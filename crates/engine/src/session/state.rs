@@ -46,6 +46,12 @@ pub(crate) struct State {
     pub(crate) is_asked_for_offset: bool,
     pub(crate) sync_request: Option<Box<SyncRequest>>,
     pub(crate) has_asked_for_sync: bool,
+    /// Whether the last command, or the one before the transaction, was ASKING.
+    pub(crate) is_asking: bool,
+    /// After READONLY.
+    pub(crate) reads_replicas: bool,
+    /// The one in which its shard channels were last checked against the routes.
+    pub(super) term: u64,
     pub(crate) is_monitor: bool,
     /// Whether a pause holds the next request back.
     is_postponed: bool,
@@ -128,6 +134,9 @@ impl State {
             has_asked_for_sync: false,
             awaited_cut: 0,
             written_cut: 0,
+            is_asking: false,
+            reads_replicas: false,
+            term: 0,
             is_monitor: false,
             is_postponed: false,
             replies: Replies::On,
@@ -167,11 +176,16 @@ impl State {
     pub(super) fn review(&mut self) {
         self.must_keep_locks = false;
         self.is_unusual = !self.is_authenticated
+            || self.is_asking
             || self.is_monitor
             || self.replies != Replies::On
             || self.tracking.is_some()
             || self.transaction.is_some()
             || !self.subscriptions.is_empty();
+    }
+
+    pub(crate) fn set_reads_replicas(&mut self, reads_replicas: bool) {
+        (self.reads_replicas, self.client.details().reads_replicas) = (reads_replicas, reads_replicas);
     }
 
     /// A client that a pause holds back counts as blocked.

@@ -53,6 +53,7 @@ fn flush(cx: &mut Context<'_>, args: Args<'_>, only: Option<DbId>) -> Outcome {
 }
 
 fn swapdb(cx: &mut Context<'_>, args: Args<'_>) -> Outcome {
+    cx.refuse_in_cluster(CommandError::SwapInCluster)?;
     let number = |word| integer(word).ok().filter(|&number| i32::try_from(number).is_ok());
     let first = number(args[1]).ok_or(CommandError::InvalidFirstDb)?;
     let second = number(args[2]).ok_or(CommandError::InvalidSecondDb)?;

@@ -13,6 +13,7 @@ use crate::db::Db;
 use crate::error::Outcome;
 use crate::key::{KEY_SHARDS, Key};
 use crate::lock::{Obstacle, ShardId};
+use crate::routing::Fates;
 
 commands! {
     group: "generic";
@@ -82,6 +83,7 @@ fn randomkey(cx: &mut Context<'_>, _: Args<'_>) -> Outcome {
         let rank = cx.rng.usize(..total);
         let shard = ShardId(running_totals.partition_point(|&total| total <= rank) as u16);
         let name = cx.db.visit(shard)?.and_then(|table| table.random(cx.rng)).map(|entry| entry.key().to_vec());
+        let name = name.filter(|name| cx.engine.fates.shows(name));
         if let Some(name) = name.as_ref().filter(|name| cx.db.peek(Key::new(name)).is_some()) {
             cx.reply.bulk(name);
             return Ok(());
@@ -146,7 +148,7 @@ impl<V: FnMut(&Entry)> Walk<V> {
             db.visit(shard)?;
             let (id, now_ms) = (db.id, db.now_ms());
             let table = db.held.get(shard).table(id);
-            let next = table.and_then(|table| self.step(table, now_ms, &mut doubtful));
+            let next = table.and_then(|table| self.step(table, now_ms, &db.engine.fates, &mut doubtful));
             self.cursor = (u64::from(shard.0) << 32) + next.map_or(1 << 32, u64::from);
             for name in doubtful.drain(..) {
                 db.peek(Key::new(&name)).into_iter().for_each(&mut self.visit);
@@ -156,12 +158,15 @@ impl<V: FnMut(&Entry)> Walk<V> {
     }
 
     /// Gives the table's next cursor. Hashes that may have lost their last field go to `doubtful`.
-    fn step(&mut self, table: &Table, now_ms: i64, doubtful: &mut Vec<Box<[u8]>>) -> Option<u32> {
+    fn step(&mut self, table: &Table, now_ms: i64, fates: &Fates, doubtful: &mut Vec<Box<[u8]>>) -> Option<u32> {
         let has_passed = |deadline_ms: Option<i64>| deadline_ms.is_some_and(|deadline_ms| deadline_ms < now_ms);
         let mut cursor = self.cursor as u32;
         for _ in 0..BUCKETS_PER_STEP {
             cursor = table.scan(cursor, |entry| {
                 self.budget = self.budget.saturating_sub(1);
+                if !fates.shows(entry.key()) {
+                    return;
+                }
                 if !has_passed(entry.earliest_deadline_ms()) {
                     (self.visit)(entry);
                 } else if !has_passed(entry.deadline_ms()) {

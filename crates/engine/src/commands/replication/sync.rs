@@ -97,6 +97,7 @@ fn psync(cx: &mut Context<'_>, args: Args<'_>) -> Outcome {
 
 /// The primary has stepped down in favour of this server.
 fn take_over(cx: &mut Context<'_>, id: Option<ReplicationId>) -> Outcome {
+    cx.refuse_in_cluster(CommandError::FailoverInCluster)?;
     let replication = cx.engine.replication()?;
     cx.barrier()?;
     cx.check_pause(cx.command)?;

@@ -8,7 +8,7 @@ use crate::args::{Args, Keyword, integer};
 use crate::command::key_spec::KeyFlags;
 use crate::db::Db;
 use crate::error::CommandError;
-use crate::key::Key;
+use crate::key::{Key, Slot};
 
 pub(super) struct SortOptions<'a> {
     pub(super) ordering: Ordering,
@@ -53,7 +53,13 @@ pub(super) struct KeyPattern<'a> {
 }
 
 impl<'a> SortOptions<'a> {
-    pub(super) fn parse(args: Args<'a>, may_store: bool, may_look_up: bool) -> Result<Self, CommandError> {
+    pub(super) fn parse(
+        args: Args<'a>,
+        may_store: bool,
+        may_look_up: bool,
+        is_cluster: bool,
+    ) -> Result<Self, CommandError> {
+        let strays = |prefix: &[u8]| is_cluster && Slot::of_prefix(prefix) != Some(args.key(1).place.slot);
         let (mut by, mut outputs, mut destination) = (None, Vec::new(), None);
         let (mut comparison, mut sorts) = (Comparison::Numeric, true);
         let mut ordering = Ordering { comparison: None, is_descending: false, offset: 0, count: usize::MAX };
@@ -71,12 +77,18 @@ impl<'a> SortOptions<'a> {
                 b"BY" => {
                     by = KeyPattern::parse(options.value()?);
                     sorts &= by.is_some();
+                    if by.is_some_and(|by| strays(by.prefix)) {
+                        return Err(CommandError::SortByInCluster);
+                    }
                     if by.is_some() && !may_look_up {
                         return Err(CommandError::SortByDenied);
                     }
                 }
                 b"GET" if !may_look_up => return options.value().and(Err(CommandError::SortGetDenied)),
-                b"GET" => outputs.push(Output::parse(options.value()?)),
+                b"GET" => match outputs.push_mut(Output::parse(options.value()?)) {
+                    Output::Lookup(pattern) if strays(pattern.prefix) => return Err(CommandError::SortGetInCluster),
+                    _ => {}
+                },
                 b"STORE" if may_store => destination = Some(Key::new(options.value()?)),
                 _ => return Err(CommandError::Syntax),
             }

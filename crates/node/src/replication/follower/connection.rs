@@ -51,6 +51,7 @@ impl Connection {
             local_address: self.link.local_addr()?.to_string(),
             ip: Some(address.ip()),
             descriptor: self.link.as_raw_fd(),
+            is_tls: matches!(self.link, Link::Tls(_)),
             certificate_name: None,
         })
     }
