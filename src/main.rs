@@ -8,6 +8,7 @@ use std::process::ExitCode;
 const USAGE: &str = "\
 Usage: ochre [FILE] [--PARAMETER VALUE...]...
        ochre sentinel FILE [--PARAMETER VALUE...]...
+       ochre proxy --cluster HOST:PORT --listen HOST:PORT | -c nutcracker.yml
        ochre check-rdb FILE
        ochre check-aof [--fix] FILE|MANIFEST|FOLDER
 
@@ -21,7 +22,7 @@ parameters can be given as an option, which overrules the file.
 With `sentinel` first, or the option --sentinel, it is a sentinel: it watches the primaries
 in FILE, fails them over, and keeps what it learns there.
 
-The tools have their own --help. A configuration file with a tool's name is ./check-rdb.
+The proxy and the tools have their own --help. A configuration file with a tool's name is ./check-rdb.
 
   -h, --help     Show this text
   -v, --version  Show the version";
@@ -44,6 +45,7 @@ fn run() -> Result<(), Box<dyn Error>> {
     match arguments.first().and_then(|first| first.to_str()) {
         Some("-h" | "--help") => println!("{USAGE}"),
         Some("-v" | "--version") => println!("ochre {}", env!("CARGO_PKG_VERSION")),
+        Some("proxy") => ochre_node::proxy(arguments.into_iter().skip(1))?,
         _ => ochre_node::serve(ochre_config::load(arguments)?)?,
     }
     Ok(())

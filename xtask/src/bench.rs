@@ -13,6 +13,7 @@ mod load;
 mod machine;
 mod memory;
 mod persistence;
+mod proxy;
 mod replication;
 mod report;
 mod rounds;
@@ -73,6 +74,8 @@ enum Section {
     BigKeys,
     /// Whether TOPKEYS finds the hot keys of a Zipf load, and big keys among a million small ones
     HotKeys,
+    /// Requests per second of the proxy's CPU time, beside twemproxy's
+    Proxy,
 }
 
 pub(crate) fn run(options: &Options) -> anyhow::Result<()> {
@@ -101,6 +104,7 @@ pub(crate) fn run(options: &Options) -> anyhow::Result<()> {
             Section::Replication => replication::measure(&bench),
             Section::BigKeys => big_keys::measure(&bench),
             Section::HotKeys => hot_keys::measure(&bench),
+            Section::Proxy => proxy::measure(&bench),
             Section::Scaling => scaling::measure(&bench),
         }?;
         if !table.is_empty() {

@@ -2,6 +2,7 @@
 
 pub(crate) mod key_spec;
 mod names;
+mod signature;
 pub(crate) mod syntax;
 mod table;
 
@@ -9,6 +10,7 @@ use bitflags::bitflags;
 
 use self::key_spec::{Begin, KeyFlags, KeySpec};
 pub(crate) use self::names::Names;
+pub use self::signature::Signature;
 use self::syntax::Argument;
 pub(crate) use self::table::{TABLE, Table};
 use crate::acl::Access;

@@ -47,6 +47,7 @@ mod transcript;
 
 pub use acl::Policy;
 pub use client::Peer;
+pub use command::Signature;
 pub use engine::Engine;
 pub use host::{CpuTime, Embedded, Exchange, ExchangeError, ExchangeOutcome, Host, Memory};
 pub use housekeeping::Housekeeper;

@@ -34,6 +34,12 @@ pub(crate) fn fit_maxclients(config: &mut Config) -> Result<Option<String>, Erro
     Ok(Some(format!("maxclients is lowered to {allowed}: {advice}")))
 }
 
+/// Raises the limit as far as it goes, for a process whose clients may each need further connections.
+pub(crate) fn use_all() {
+    let (_, hard) = limits();
+    _ = setrlimit(Resource::RLIMIT_NOFILE, hard, hard);
+}
+
 pub(crate) fn allow_maxclients(config: &Config) -> Result<(), SetError> {
     let allowed = raise_limit(config);
     if allowed >= config.maxclients {

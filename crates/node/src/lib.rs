@@ -10,6 +10,7 @@ mod listeners;
 mod logging;
 mod persistence;
 mod process;
+mod proxy;
 mod replication;
 mod sentinel;
 mod sys;
@@ -33,6 +34,7 @@ use crate::error::Doing;
 pub use crate::error::Error;
 use crate::listeners::{Listeners, Sockets};
 use crate::process::Process;
+pub use crate::proxy::proxy;
 use crate::replication::Replicator;
 use crate::workers::Workers;
 

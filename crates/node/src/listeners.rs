@@ -135,7 +135,7 @@ fn is_unavailable(error: &io::Error) -> bool {
     matches!(errno, Some(Errno::EADDRNOTAVAIL | Errno::EAFNOSUPPORT | Errno::EPROTONOSUPPORT | Errno::ENOPROTOOPT))
 }
 
-fn bind_host(host: &str, port: u16, config: &Config) -> io::Result<net::TcpListener> {
+pub(crate) fn bind_host(host: &str, port: u16, config: &Config) -> io::Result<net::TcpListener> {
     let address = match host {
         "*" => SocketAddr::from((Ipv4Addr::UNSPECIFIED, port)),
         "::*" => SocketAddr::from((Ipv6Addr::UNSPECIFIED, port)),
@@ -150,7 +150,7 @@ fn bind_host(host: &str, port: u16, config: &Config) -> io::Result<net::TcpListe
     listen(socket, config)
 }
 
-fn bind_unix(path: &Path, config: &Config) -> io::Result<os::unix::net::UnixListener> {
+pub(crate) fn bind_unix(path: &Path, config: &Config) -> io::Result<os::unix::net::UnixListener> {
     // A socket that nobody answers was left by a crash. Any other file, or a live socket, is not ours to remove.
     let is_socket = fs::symlink_metadata(path).is_ok_and(|metadata| metadata.file_type().is_socket());
     if is_socket

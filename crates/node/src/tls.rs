@@ -28,9 +28,10 @@ use crate::error::{Doing, Error};
 
 /// For those who connect to `tls-port`, if there is one.
 pub(crate) fn server_config(config: &Config) -> Result<Option<Arc<ServerConfig>>, Error> {
-    if config.tls_port == 0 {
-        return Ok(None);
-    }
+    (config.tls_port != 0).then(|| accepting_config(config)).transpose()
+}
+
+pub(crate) fn accepting_config(config: &Config) -> Result<Arc<ServerConfig>, Error> {
     let identity = Identity::of_server(config).load(config)?;
     if config.tls_client_cert_file.is_some() {
         Identity::of_client(config).load(config)?;
@@ -47,7 +48,7 @@ pub(crate) fn server_config(config: &Config) -> Result<Option<Arc<ServerConfig>>
     } else {
         (server.session_storage, server.send_tls13_tickets) = (Arc::new(NoServerSessionStorage {}), 0);
     }
-    Ok(Some(Arc::new(server)))
+    Ok(Arc::new(server))
 }
 
 /// For connections to other servers. As in Redis, their certificates must come from the CA, but may have any name.

@@ -15,6 +15,7 @@
 mod certificates;
 mod client;
 mod deployment;
+mod nutcracker;
 mod peer;
 mod runtime;
 mod server;
@@ -27,6 +28,7 @@ use std::time::{Duration, Instant};
 pub use certificates::{Authority, Certificate};
 pub use client::{Client, Reply, encode};
 pub use deployment::Deployment;
+pub use nutcracker::Nutcracker;
 pub use peer::{Peer, is_ci, workspace_root};
 pub use runtime::{Runtime, examples_folder};
 pub use server::{Server, ServerBuilder, free_port};

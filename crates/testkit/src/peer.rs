@@ -136,7 +136,7 @@ pub fn workspace_root() -> &'static Path {
     Path::new(env!("CARGO_MANIFEST_DIR")).ancestors().nth(2).expect("this crate is two folders below the root")
 }
 
-fn peers_folder() -> PathBuf {
+pub(crate) fn peers_folder() -> PathBuf {
     workspace_root().join("target/peers")
 }
 

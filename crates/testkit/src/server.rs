@@ -29,6 +29,8 @@ pub struct ServerBuilder {
     /// Programs, with their arguments, that each run the next and at last the server.
     wrappers: Vec<String>,
     waits_for_load: bool,
+    is_proxy: bool,
+    ready_line: Option<&'static str>,
 }
 
 const LOG_FILE: &str = "output.log";
@@ -44,7 +46,15 @@ impl Server {
             args: Vec::new(),
             wrappers: Vec::new(),
             waits_for_load: true,
+            is_proxy: false,
+            ready_line: None,
         }
+    }
+
+    /// Prepares to start a program that gets no arguments but those given. In them and in its configuration, `{port}`
+    /// and `{config}` stand for its port and that file.
+    pub fn proxy(program: impl Into<PathBuf>) -> ServerBuilder {
+        ServerBuilder { is_proxy: true, ..Self::ochre(program) }
     }
 
     /// Prepares to start a peer. See [`Peer::require`] for what happens if it is missing.
@@ -165,6 +175,18 @@ impl ServerBuilder {
         self
     }
 
+    /// Sets a variable in its environment, with `env`.
+    pub fn env(mut self, name: &str, value: impl std::fmt::Display) -> Self {
+        self.wrappers.extend(["env".into(), format!("{name}={value}")]);
+        self
+    }
+
+    /// Takes this text in its log for an answer.
+    pub fn until_it_logs(mut self, text: &'static str) -> Self {
+        self.ready_line = Some(text);
+        self
+    }
+
     /// Takes LOADING for an answer.
     pub fn while_loading(mut self) -> Self {
         self.waits_for_load = false;
@@ -181,9 +203,11 @@ impl ServerBuilder {
         let program = self.program.display();
         for _ in 0..START_ATTEMPTS {
             let mut server = self.spawn().with_context(|| format!("cannot run {program}"))?;
-            match poll(|| {
-                server.exit_status().map(Err).or_else(|| server.answers(self.waits_for_load).then_some(Ok(())))
-            }) {
+            let is_up = |server: &Server| match self.ready_line {
+                Some(text) => server.log().contains(text),
+                None => server.answers(self.waits_for_load),
+            };
+            match poll(|| server.exit_status().map(Err).or_else(|| is_up(&server).then_some(Ok(())))) {
                 Some(Ok(())) => return Ok(server),
                 Some(Err(_)) if server.log().contains("in use") => {}
                 Some(Err(status)) => bail!("{program} ended with {status}:\n{}", server.log()),
@@ -199,9 +223,21 @@ impl ServerBuilder {
         let mut words = self.wrappers.iter().map(OsStr::new).chain([program.as_os_str()]);
         let mut command = Command::new(words.next().expect("there is a program"));
         command.args(words);
+        let path = folder.path().join(CONFIG_FILE);
+        if self.is_proxy {
+            self.add_proxy_args(&mut command, &path, port.number)?;
+        } else {
+            self.add_server_args(&mut command, &path, port.number)?;
+        }
+        let log = File::create(folder.path().join(LOG_FILE))?;
+        command.current_dir(folder.path());
+        let child = command.stdin(Stdio::null()).stdout(log.try_clone()?).stderr(log).spawn()?;
+        Ok(Server { child, command, port, folder })
+    }
+
+    fn add_server_args(&self, command: &mut Command, path: &Path, port: u16) -> anyhow::Result<()> {
         if let Some(config) = &self.config {
-            let path = folder.path().join(CONFIG_FILE);
-            fs::write(&path, config)?;
+            fs::write(path, config)?;
             command.arg(path);
         }
         // A test never listens beyond loopback unless it says so itself.
@@ -212,10 +248,17 @@ impl ServerBuilder {
         if self.config.is_none() {
             command.args(["--save", ""]);
         }
-        let log = File::create(folder.path().join(LOG_FILE))?;
-        command.args(["--port", &port.number.to_string()]).args(&self.args).current_dir(folder.path());
-        let child = command.stdin(Stdio::null()).stdout(log.try_clone()?).stderr(log).spawn()?;
-        Ok(Server { child, command, port, folder })
+        command.args(["--port", &port.to_string()]).args(&self.args);
+        Ok(())
+    }
+
+    fn add_proxy_args(&self, command: &mut Command, path: &Path, port: u16) -> anyhow::Result<()> {
+        let fill = |text: &str| text.replace("{port}", &port.to_string()).replace("{config}", &path.to_string_lossy());
+        if let Some(config) = &self.config {
+            fs::write(path, fill(str::from_utf8(config)?))?;
+        }
+        command.args(self.args.iter().map(|arg| fill(&arg.to_string_lossy())));
+        Ok(())
     }
 }
 
