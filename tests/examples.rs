@@ -9,9 +9,9 @@ use std::{env, thread};
 use ochre_testkit::{Peer, Runtime, Server, ServerBuilder, examples_folder, workspace_root};
 
 /// The files that are not applications.
-const SUPPORT: [&str; 3] = ["connection.py", "connection.js", "eslint.config.js"];
-/// Applications that need a failover, which tests/sentinel gives them.
-const WITH_SENTINELS: &str = "sentinel_";
+const SUPPORT: [&str; 4] = ["connection.py", "connection.js", "cluster_connection.js", "eslint.config.js"];
+/// Applications that need a failover, which tests/sentinel and tests/cluster give them.
+const ELSEWHERE: [&str; 2] = ["sentinel_", "cluster_"];
 const TIME_LIMIT: Duration = Duration::from_secs(120);
 
 #[test]
@@ -37,7 +37,7 @@ fn run_all(runtime: Runtime, suffix: &str) {
     let stage = runtime.stage().unwrap();
     let log = stage.path().join("output.log");
     let mut failures = Vec::new();
-    for name in applications(suffix).into_iter().filter(|name| !name.starts_with(WITH_SENTINELS)) {
+    for name in applications(suffix).into_iter().filter(|name| !ELSEWHERE.iter().any(|it| name.starts_with(it))) {
         let server = subject.start();
         let output = File::create(&log).unwrap();
         let mut command = runtime.command();

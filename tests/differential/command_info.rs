@@ -14,12 +14,8 @@ const FIELDS: [&str; 9] =
 /// The commands of Redis that ochre lacks, and why. A command's entry covers its subcommands.
 const MISSING: &[(&str, &str)] = &[
     (
-        "trimslots cluster|addslots cluster|addslotsrange cluster|bumpepoch cluster|count-failure-reports cluster|delslots \
-        cluster|delslotsrange cluster|failover cluster|flushslots cluster|forget cluster|info cluster|links cluster|meet \
-        cluster|migration cluster|myid cluster|myshardid cluster|nodes cluster|replicas cluster|replicate cluster|reset \
-        cluster|saveconfig cluster|set-config-epoch cluster|setslot cluster|shards cluster|slaves cluster|slot-stats \
-        cluster|slots cluster|syncslots",
-        "waits for Cluster",
+        "trimslots cluster|migration cluster|syncslots cluster|slot-stats",
+        "ochre moves whole slots with Valkey's commands, and keeps no statistics by slot",
     ),
     ("module", "loadable modules are not planned"),
     (

@@ -101,8 +101,7 @@ parameters! {
     // TLS
     tls_port: u16 = "0", PORT, [], Works;
     tls_replication: bool = "no", SWITCH, [], Works;
-    tls_cluster: bool = "no", SWITCH, [],
-        Refused(|c| c.tls_cluster, "ochre has no cluster mode yet, and so no bus to encrypt");
+    tls_cluster: bool = "no", SWITCH, [], Works;
     tls_cert_file: Option<PathBuf> = "", TEXT, [], Works;
     tls_key_file: Option<PathBuf> = "", TEXT, [], Works;
     tls_key_file_pass: Vec<u8> = "", TEXT, [Sensitive], Works;
@@ -225,7 +224,8 @@ parameters! {
     aof_disable_auto_gc: bool = "no", SWITCH, [Hidden], NoEffect;
 
     // Replication
-    replicaof | "slaveof": Option<Primary> = "", PrimaryAddress, [Immutable], Works;
+    replicaof | "slaveof": Option<Primary> = "", PrimaryAddress, [Immutable],
+        Refused(|c| c.cluster_enabled && c.replicaof.is_some(), "in cluster mode, CLUSTER REPLICATE sets the role");
     min_replicas_to_write | "min-slaves-to-write": u32 = "0", COUNT, [], Works;
     min_replicas_max_lag | "min-slaves-max-lag": u32 = "10", COUNT, [], Works;
     masterauth: Vec<u8> = "", TEXT, [Sensitive], Works;
@@ -254,26 +254,26 @@ parameters! {
 
     // Cluster
     cluster_enabled: bool = "no", SWITCH, [Immutable],
-        Refused(|c| c.cluster_enabled, "ochre has no cluster mode yet, and would accept the keys of every slot");
-    cluster_config_file: PathBuf = "nodes.conf", TEXT, [Immutable], NoEffect;
-    cluster_port: u16 = "0", PORT, [Immutable], NoEffect;
-    cluster_node_timeout: u64 = "15000", LONG_COUNT, [], NoEffect;
-    cluster_ping_interval: u64 = "0", LONG_COUNT, [Hidden], NoEffect;
-    cluster_link_sendbuf_limit: u64 = "0", memory(0, u64::MAX as i128), [], NoEffect;
-    cluster_replica_validity_factor | "cluster-slave-validity-factor": u32 = "10", COUNT, [], NoEffect;
-    cluster_replica_no_failover | "cluster-slave-no-failover": bool = "no", SWITCH, [], NoEffect;
-    cluster_migration_barrier: u32 = "1", COUNT, [], NoEffect;
-    cluster_allow_replica_migration: bool = "yes", SWITCH, [], NoEffect;
-    cluster_require_full_coverage: bool = "yes", SWITCH, [], NoEffect;
-    cluster_allow_reads_when_down: bool = "no", SWITCH, [], NoEffect;
-    cluster_allow_pubsubshard_when_down: bool = "yes", SWITCH, [], NoEffect;
-    cluster_preferred_endpoint_type: EndpointType = "ip", KEYWORD, [], NoEffect;
-    cluster_announce_ip: Vec<u8> = "", text(announced_address), [], NoEffect;
-    cluster_announce_hostname: Vec<u8> = "", text(hostname), [], NoEffect;
-    cluster_announce_human_nodename: Vec<u8> = "", text(node_name), [], NoEffect;
-    cluster_announce_port: u16 = "0", PORT, [], NoEffect;
-    cluster_announce_tls_port: u16 = "0", PORT, [], NoEffect;
-    cluster_announce_bus_port: u16 = "0", PORT, [], NoEffect;
+        Refused(|c| c.cluster_enabled && c.sentinel.is_some(), "a sentinel cannot be a node of a cluster");
+    cluster_config_file: PathBuf = "nodes.conf", TEXT, [Immutable], Works;
+    cluster_port: u16 = "0", PORT, [Immutable], Works;
+    cluster_node_timeout: u64 = "15000", LONG_COUNT, [], Works;
+    cluster_ping_interval: u64 = "0", LONG_COUNT, [Hidden], Works;
+    cluster_link_sendbuf_limit: u64 = "0", memory(0, u64::MAX as i128), [], Works;
+    cluster_replica_validity_factor | "cluster-slave-validity-factor": u32 = "10", COUNT, [], Works;
+    cluster_replica_no_failover | "cluster-slave-no-failover": bool = "no", SWITCH, [], Works;
+    cluster_migration_barrier: u32 = "1", COUNT, [], Works;
+    cluster_allow_replica_migration: bool = "yes", SWITCH, [], Works;
+    cluster_require_full_coverage: bool = "yes", SWITCH, [], Works;
+    cluster_allow_reads_when_down: bool = "no", SWITCH, [], Works;
+    cluster_allow_pubsubshard_when_down: bool = "yes", SWITCH, [], Works;
+    cluster_preferred_endpoint_type: EndpointType = "ip", KEYWORD, [], Works;
+    cluster_announce_ip: Vec<u8> = "", text(announced_address), [], Works;
+    cluster_announce_hostname: Vec<u8> = "", text(hostname), [], Works;
+    cluster_announce_human_nodename: Vec<u8> = "", text(node_name), [], Works;
+    cluster_announce_port: u16 = "0", PORT, [], Works;
+    cluster_announce_tls_port: u16 = "0", PORT, [], Works;
+    cluster_announce_bus_port: u16 = "0", PORT, [], Works;
     cluster_compatibility_sample_ratio: u32 = "0", integer(0, 100), [], NoEffect;
     cluster_slot_stats_enabled: Vec<SlotStatistic> = "no", Flags::<SlotStatistic>(|_| Ok(())), [], NoEffect;
     cluster_slot_migration_handoff_max_lag_bytes: u64 = "1mb", SIZE, [], NoEffect;

@@ -153,10 +153,10 @@ mod reading {
 
     #[test]
     fn promises_of_safety_are_refused() {
-        for line in ["tls-cluster yes", "cluster-enabled yes", "loadmodule bloom.so"] {
-            let error = Files::new(&format!("port 1\n{line}")).error();
+        for line in ["replicaof 127.0.0.1 2", "loadmodule bloom.so"] {
+            let error = Files::new(&format!("cluster-enabled yes\n{line}")).error();
             let name = line.split(' ').next().unwrap();
-            assert!(error.starts_with(&format!("$/redis.conf:2: '{name}' is refused: ochre ")), "{error}");
+            assert!(error.starts_with(&format!("$/redis.conf:2: '{name}' is refused: ")), "{error}");
         }
         let harmless = "appendonly no\ntls-port 0\nreplicaof no one";
         assert_eq!(Files::new(harmless).config(), Config::default());

@@ -39,6 +39,7 @@ pub struct Engine {
     pub(crate) locks: Locks<Shard>,
     pub(crate) host: Arc<dyn Host>,
     pub(crate) sentinel: OnceLock<Arc<dyn crate::Sentinel>>,
+    pub(crate) cluster: OnceLock<Arc<dyn crate::Cluster>>,
     pub(crate) hot: Hot,
     pub(crate) config: Mutex<Arc<Config>>,
     pub(crate) users: Mutex<Arc<Users>>,
@@ -187,6 +188,7 @@ impl Engine {
         let engine = Arc::new(Self {
             locks: Locks::new(shards, move || blocking_host.hand_off()),
             sentinel: OnceLock::new(),
+            cluster: OnceLock::new(),
             hot: Hot { is_cluster: config.cluster_enabled, ..Hot::default() },
             routes: Mutex::new(config.cluster_enabled.then(Arc::default)),
             fates: Fates::new(config.cluster_enabled),

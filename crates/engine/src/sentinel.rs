@@ -30,6 +30,8 @@ impl Engine {
     /// The parameters and the users, as a rewritten file must state them.
     pub fn config_to_write(&self) -> Config {
         let mut config = Config::clone(&self.config());
+        // A cluster node has its role from nodes.conf.
+        config.replicaof.take_if(|_| config.cluster_enabled);
         config.users = self.users().declarations(&config);
         config
     }

@@ -5,6 +5,7 @@
 
 use std::fs::File;
 use std::io;
+use std::sync::atomic::{AtomicU64, Ordering};
 
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use ochre_config::{Config, SetError};
@@ -18,6 +19,27 @@ const RESERVED: u64 = 40;
 const RESERVED_PER_WORKER: u64 = 4;
 /// For the connections that a worker is telling that there are too many.
 const BEYOND_MAXCLIENTS: u64 = 8;
+
+/// What the limit is raised by, if it may be, for the links of a cluster of a thousand nodes.
+const FOR_THE_BUS: u64 = 2500;
+
+static BUS_LINKS: AtomicU64 = AtomicU64::new(0);
+
+/// While this lives, clients have one descriptor fewer.
+pub(crate) struct BusLink(());
+
+impl BusLink {
+    pub(crate) fn count() -> Self {
+        BUS_LINKS.fetch_add(1, Ordering::Relaxed);
+        Self(())
+    }
+}
+
+impl Drop for BusLink {
+    fn drop(&mut self) {
+        BUS_LINKS.fetch_sub(1, Ordering::Relaxed);
+    }
+}
 
 /// Lowers `maxclients` to what the limit allows, with a line for the log.
 pub(crate) fn fit_maxclients(config: &mut Config) -> Result<Option<String>, Error> {
@@ -52,7 +74,7 @@ pub(crate) fn allow_maxclients(config: &Config) -> Result<(), SetError> {
 
 /// How many sockets there may be to clients, admitted or not.
 pub(crate) fn max_connections(config: &Config) -> u64 {
-    limits().0.saturating_sub(reserved(config))
+    limits().0.saturating_sub(reserved(config) + BUS_LINKS.load(Ordering::Relaxed))
 }
 
 /// A descriptor that is held for the day when there is no other.
@@ -76,6 +98,7 @@ impl Spare {
 /// Raises the limit as far as `maxclients` needs, if it may, and says how many clients it then allows.
 fn raise_limit(config: &Config) -> u32 {
     let wanted = u64::from(config.maxclients) + reserved(config) + BEYOND_MAXCLIENTS + Handshakes::MAX as u64;
+    let wanted = wanted + u64::from(config.cluster_enabled) * FOR_THE_BUS;
     let (soft, hard) = limits();
     if soft < wanted {
         _ = setrlimit(Resource::RLIMIT_NOFILE, wanted.min(hard), hard);

@@ -1,6 +1,7 @@
 //! The server process: workers, sockets, TLS, signals, the log and the allocator. It implements no data command.
 
 mod accepting;
+mod cluster;
 mod connection;
 mod descriptors;
 mod error;
@@ -53,6 +54,7 @@ pub fn serve(Loaded { mut config, file, mut notices }: Loaded) -> Result<(), Err
     let sentinel = sentinel::Plan::new(&config, file.as_deref())?;
     // Binding comes first, so that a taken port is reported to the terminal, in one line, also by a daemon.
     let sockets = Sockets::bind(&config)?;
+    let cluster = cluster::Plan::new(&mut config)?;
     if config.daemonize {
         sys::daemonize().doing(|| "become a daemon".into())?;
     }
@@ -75,6 +77,7 @@ pub fn serve(Loaded { mut config, file, mut notices }: Loaded) -> Result<(), Err
     let replicator = Replicator::attach(&engine, persistence);
     let workers = Workers::start(&engine).doing(|| "start the workers".into())?;
     start_chores(&engine)?;
+    let cluster = cluster.map(|plan| plan.start(&engine)).transpose()?;
     let outcome = control.block_on(async {
         let mut terminate = signal(SignalKind::terminate()).doing(|| "handle SIGTERM".into())?;
         let mut interrupt = signal(SignalKind::interrupt()).doing(|| "handle SIGINT".into())?;
@@ -86,6 +89,7 @@ pub fn serve(Loaded { mut config, file, mut notices }: Loaded) -> Result<(), Err
         let mut load = spawn_blocking(move || {
             let loading = ManuallyDrop::new(loading);
             starter.start(loader.open(&loading)?)?;
+            cluster.iter().try_for_each(|cluster| cluster.take_office())?;
             drop(ManuallyDrop::into_inner(loading));
             starter.start_following()
         });

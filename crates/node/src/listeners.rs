@@ -118,12 +118,18 @@ fn bind_tcp(config: &Config) -> Result<Vec<(net::TcpListener, Transport)>, Error
     }
     let mut sockets = Vec::new();
     for (port, transport) in [(config.port, Transport::Plain), (config.tls_port, Transport::Tls)] {
-        for BindAddress { host, optional } in config.bind.iter().filter(|_| port != 0) {
-            match bind_host(host, port, config) {
-                Err(error) if *optional && is_unavailable(&error) => debug!("Not listening on {host:?}: {error}"),
-                socket => sockets
-                    .push((socket.doing(|| format!("listen on {} port {port}", host.escape_debug()))?, transport)),
-            }
+        sockets.extend(bind_port(port, config)?.into_iter().map(|socket| (socket, transport)));
+    }
+    Ok(sockets)
+}
+
+/// One socket for each address of `bind`, unless the port is 0.
+pub(crate) fn bind_port(port: u16, config: &Config) -> Result<Vec<net::TcpListener>, Error> {
+    let mut sockets = Vec::new();
+    for BindAddress { host, optional } in config.bind.iter().filter(|_| port != 0) {
+        match bind_host(host, port, config) {
+            Err(error) if *optional && is_unavailable(&error) => debug!("Not listening on {host:?}: {error}"),
+            socket => sockets.push(socket.doing(|| format!("listen on {} port {port}", host.escape_debug()))?),
         }
     }
     Ok(sockets)

@@ -14,6 +14,7 @@
 
 mod certificates;
 mod client;
+mod cluster;
 mod deployment;
 mod nutcracker;
 mod peer;
@@ -27,6 +28,7 @@ use std::time::{Duration, Instant};
 
 pub use certificates::{Authority, Certificate};
 pub use client::{Client, Reply, encode};
+pub use cluster::{Cluster, ClusterClient};
 pub use deployment::Deployment;
 pub use nutcracker::Nutcracker;
 pub use peer::{Peer, is_ci, workspace_root};

@@ -11,6 +11,7 @@ use crate::args::Args;
 use crate::command::commands;
 use crate::context::Context;
 use crate::error::{CommandError, Outcome};
+use crate::replication::Barrier;
 
 commands! {
     group: "server";
@@ -84,6 +85,9 @@ fn set(cx: &mut Context<'_>, args: Args<'_>) -> Outcome {
     let password = (new.requirepass != old.requirepass).then(|| new.requirepass.clone());
     cx.engine.set_config(new);
     cx.engine.replication().iter().for_each(|replication| replication.reconfigure());
+    if let Ok(cluster) = cx.engine.cluster() {
+        cluster.reconfigure(&mut Barrier { db: &mut cx.db });
+    }
     if let Some(password) = password {
         let mut users = Users::clone(&cx.engine.users());
         users.insert(users.default_user().with_password(&password));
@@ -110,6 +114,7 @@ fn rewrite(cx: &mut Context<'_>, _: Args<'_>) -> Outcome {
 fn resetstat(cx: &mut Context<'_>, _: Args<'_>) -> Outcome {
     cx.engine.reset_counters();
     cx.engine.replication().iter().for_each(|replication| replication.reset_counts());
+    cx.engine.cluster().iter().for_each(|cluster| cluster.reset_counts());
     cx.reply.ok();
     Ok(())
 }

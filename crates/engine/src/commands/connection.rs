@@ -120,7 +120,7 @@ fn hello(cx: &mut Context<'_>, args: Args<'_>) -> Outcome {
         return Ok(());
     }
     let role = if cx.config.standing.is_replica { "replica" } else { "master" };
-    ["mode", "standalone", "role", role, "modules"].into_iter().for_each(|word| cx.reply.bulk(word));
+    ["mode", super::info::mode(cx), "role", role, "modules"].into_iter().for_each(|word| cx.reply.bulk(word));
     cx.reply.array(0);
     Ok(())
 }

@@ -45,7 +45,7 @@ const SECTIONS: &[(&str, Section)] = &[
     ("Commandstats", calls::commandstats),
     ("Errorstats", calls::errorstats),
     ("Latencystats", calls::latencystats),
-    ("Cluster", |_, report| report.add("cluster_enabled", 0)),
+    ("Cluster", |cx, report| report.add("cluster_enabled", u8::from(cx.config.cluster_enabled))),
     ("Keyspace", keyspace),
     ("Sentinel", sentinel::report),
 ];
@@ -89,6 +89,14 @@ fn info(cx: &mut Context<'_>, args: Args<'_>) -> Outcome {
     Ok(())
 }
 
+pub(super) fn mode(cx: &Context<'_>) -> &'static str {
+    match (&cx.config.sentinel, cx.config.cluster_enabled) {
+        (Some(_), _) => "sentinel",
+        (None, true) => "cluster",
+        (None, false) => "standalone",
+    }
+}
+
 fn server(cx: &Context<'_>, report: &mut Report) {
     let host = &cx.engine.host;
     let uptime_seconds = (host.monotonic_time() - cx.engine.started_at).as_secs();
@@ -98,7 +106,7 @@ fn server(cx: &Context<'_>, report: &mut Report) {
     report.add("redis_git_dirty", 0);
     report.add("server_name", "ochre");
     report.add("ochre_version", env!("CARGO_PKG_VERSION"));
-    report.add("redis_mode", if cx.config.sentinel.is_some() { "sentinel" } else { "standalone" });
+    report.add("redis_mode", mode(cx));
     report.add("os", format_args!("{} {}", env::consts::OS, env::consts::ARCH));
     report.add("arch_bits", usize::BITS);
     report.add("process_id", process::id());

@@ -109,7 +109,11 @@ fn confirm(cx: &mut Context<'_>, scope: Scope, topic: Option<&[u8]>) {
 
 fn publish(cx: &mut Context<'_>, args: Args<'_>, scope: Scope) -> Outcome {
     cx.reply.integer(cx.engine.broker.publish(scope, args[1], args[2]));
-    cx.db.journal_request(args, Audience::Replicas);
+    match cx.engine.cluster() {
+        // The bus reaches the replicas too.
+        Ok(cluster) if !cx.db.is_replaying => cluster.publish(scope == Scope::ShardChannel, args[1], args[2]),
+        _ => cx.db.journal_request(args, Audience::Replicas),
+    }
     Ok(())
 }
 
