@@ -37,6 +37,7 @@ use crate::listeners::{Listeners, Sockets};
 use crate::process::Process;
 pub use crate::proxy::proxy;
 use crate::replication::Replicator;
+pub use crate::tls::client_config as client_tls;
 use crate::workers::Workers;
 
 /// Clients are kept waiting for a load that ends within this time, rather than told LOADING.

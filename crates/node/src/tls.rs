@@ -51,13 +51,17 @@ pub(crate) fn accepting_config(config: &Config) -> Result<Arc<ServerConfig>, Err
     Ok(Arc::new(server))
 }
 
-/// For connections to other servers. As in Redis, their certificates must come from the CA, but may have any name.
-pub(crate) fn client_config(config: &Config) -> Result<Arc<ClientConfig>, Error> {
-    let identity = Identity::of_client(config).load(config)?;
-    let mut client = suites::builder(config, ClientConfig::builder_with_provider)?
+/// For connections to other servers, with a certificate if the parameters name one. As in Redis, their certificates must come from the CA, but may have any name.
+pub fn client_config(config: &Config) -> Result<Arc<ClientConfig>, Error> {
+    let identity = Some(Identity::of_client(config)).filter(|identity| identity.certificate.is_some());
+    let identity = identity.map(|identity| identity.load(config)).transpose()?;
+    let builder = suites::builder(config, ClientConfig::builder_with_provider)?
         .dangerous()
-        .with_custom_certificate_verifier(Arc::new(Trust::load(config)?))
-        .with_client_cert_resolver(identity);
+        .with_custom_certificate_verifier(Arc::new(Trust::load(config)?));
+    let mut client = match identity {
+        Some(identity) => builder.with_client_cert_resolver(identity),
+        None => builder.with_no_client_auth(),
+    };
     // Links between servers are few and long, so each may as well prove its certificate afresh.
     client.resumption = Resumption::disabled();
     Ok(Arc::new(client))

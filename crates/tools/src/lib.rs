@@ -3,6 +3,8 @@
 
 mod check_aof;
 mod check_rdb;
+mod client;
+mod cluster;
 
 use std::ffi::OsString;
 use std::io::{self, Write};
@@ -18,6 +20,7 @@ pub fn run(command_line: Vec<OsString>) -> Option<ExitCode> {
     let verdict = match Tool::parse_from(command_line) {
         Tool::CheckRdb { file } => check_rdb::run(&file, out),
         Tool::CheckAof { fix, path } => check_aof::run(&path, fix, out),
+        Tool::Cluster { command, access } => cluster::run(command, &access, out),
     };
     Some(match verdict {
         Ok(Verdict::Sound) => ExitCode::SUCCESS,
@@ -45,6 +48,14 @@ enum Tool {
         fix: bool,
         /// The folder, the manifest, one of the parts, or an old single file
         path: PathBuf,
+    },
+    /// Builds, checks and reshapes a cluster of ochre or Redis nodes
+    #[command(after_help = EXIT_STATUS)]
+    Cluster {
+        #[command(subcommand)]
+        command: cluster::Command,
+        #[command(flatten)]
+        access: client::Access,
     },
 }
 

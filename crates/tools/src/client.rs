@@ -1,0 +1,163 @@
+//! A connection to a server, for the tools.
+
+use std::io::{Read, Write};
+use std::net::{TcpStream, ToSocketAddrs};
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Context, bail, ensure};
+use ochre_config::Config;
+use ochre_resp::{ReplyScanner, Value, encode};
+use rustls::{ClientConfig, ClientConnection, StreamOwned};
+
+/// How to be let in, by every server that a tool meets.
+#[derive(clap::Args, Clone, Default)]
+pub(crate) struct Access {
+    /// The ACL user to log in as
+    #[arg(long, global = true, requires = "password")]
+    pub(crate) user: Option<String>,
+    #[arg(short = 'a', long, global = true, env = "REDISCLI_AUTH", hide_env_values = true)]
+    pub(crate) password: Option<String>,
+    /// Use TLS, and trust the authorities in this file
+    #[arg(long, global = true, value_name = "FILE")]
+    cacert: Option<PathBuf>,
+    /// The certificate to show
+    #[arg(long, global = true, value_name = "FILE", requires_all = ["cacert", "key"])]
+    cert: Option<PathBuf>,
+    /// Its private key
+    #[arg(long, global = true, value_name = "FILE", requires = "cert")]
+    key: Option<PathBuf>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) struct Address {
+    pub(crate) host: String,
+    pub(crate) port: u16,
+}
+
+pub(crate) struct Client {
+    pub(crate) address: Address,
+    /// That of the host, which CLUSTER MEET needs.
+    pub(crate) ip: String,
+    stream: Box<dyn Stream>,
+    input: Vec<u8>,
+}
+
+trait Stream: Read + Write {}
+
+impl<S: Read + Write> Stream for S {}
+
+const CONNECT_TIME: Duration = Duration::from_secs(5);
+/// Longer than the time that a MIGRATE is given.
+const REPLY_TIME: Duration = Duration::from_secs(90);
+const MAX_REPLY_BYTES: usize = 1 << 30;
+
+impl std::str::FromStr for Address {
+    type Err = &'static str;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        let (host, port) = text.rsplit_once(':').ok_or("an address is HOST:PORT")?;
+        let port = port.parse().map_err(|_| "a port is a number up to 65535")?;
+        Ok(Self { host: host.trim_matches(['[', ']']).into(), port })
+    }
+}
+
+impl std::fmt::Display for Address {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.pad(&format!("{}:{}", self.host.escape_debug(), self.port))
+    }
+}
+
+impl Access {
+    fn tls(&self) -> anyhow::Result<Option<Arc<ClientConfig>>> {
+        let (tls_cert_file, tls_key_file) = (self.cert.clone(), self.key.clone());
+        let config = Config { tls_ca_cert_file: self.cacert.clone(), tls_cert_file, tls_key_file, ..Config::default() };
+        Ok(self.cacert.as_ref().map(|_| ochre_node::client_tls(&config)).transpose()?)
+    }
+}
+
+impl Client {
+    pub(crate) fn connect(address: &Address, access: &Access) -> anyhow::Result<Self> {
+        let open = || {
+            let mut tries = (&*address.host, address.port)
+                .to_socket_addrs()?
+                .map(|it| TcpStream::connect_timeout(&it, CONNECT_TIME));
+            let first = tries.next().context("the host has no address")?;
+            let socket = first.or_else(|error| tries.find_map(Result::ok).ok_or(error))?;
+            socket.set_nodelay(true)?;
+            socket.set_read_timeout(Some(REPLY_TIME))?;
+            let ip = socket.peer_addr()?.ip().to_string();
+            let stream: Box<dyn Stream> = match access.tls()? {
+                Some(tls) => {
+                    Box::new(StreamOwned::new(ClientConnection::new(tls, address.host.clone().try_into()?)?, socket))
+                }
+                None => Box::new(socket),
+            };
+            anyhow::Ok(Self { address: address.clone(), ip, stream, input: Vec::new() })
+        };
+        let mut client = open().with_context(|| format!("cannot connect to {address}"))?;
+        if let Some(password) = &access.password {
+            client.call(["AUTH"].into_iter().chain(access.user.as_deref()).chain([&**password]))?;
+        }
+        Ok(client)
+    }
+
+    /// An error in the reply is one here too. It names the command, but none of its arguments.
+    pub(crate) fn call(&mut self, words: impl IntoIterator<Item: AsRef<[u8]>>) -> anyhow::Result<Value> {
+        let (words, mut request) = (Vec::from_iter(words), Vec::new());
+        encode::command(&mut request, &words);
+        let shown = if words[0].as_ref() == b"CLUSTER" { &words[..2] } else { &words[..1] };
+        let name = Vec::from_iter(shown.iter().map(|word| word.as_ref().escape_ascii().to_string())).join(" ");
+        match self.exchange(&request).with_context(|| format!("{name} on {} has no answer", self.address))? {
+            Value::Error(text) => bail!("{name} on {} fails: {}", self.address, printable(&text)),
+            value => Ok(value),
+        }
+    }
+
+    /// For words without spaces in them.
+    pub(crate) fn run(&mut self, line: &str) -> anyhow::Result<Value> {
+        self.call(line.split(' '))
+    }
+
+    pub(crate) fn text(&mut self, line: &str) -> anyhow::Result<String> {
+        Ok(String::from_utf8_lossy(bytes(&self.run(line)?)).into_owned())
+    }
+
+    pub(crate) fn integer(&mut self, line: &str) -> anyhow::Result<i64> {
+        let Value::Integer(integer) = self.run(line)? else { bail!("{line} on {} gives no number", self.address) };
+        Ok(integer)
+    }
+
+    /// A field of a report such as INFO's.
+    pub(crate) fn field(&mut self, line: &str, name: &str) -> anyhow::Result<Option<String>> {
+        Ok(self.text(line)?.lines().find_map(|line| Some(line.strip_prefix(name)?.strip_prefix(':')?.to_owned())))
+    }
+
+    fn exchange(&mut self, request: &[u8]) -> anyhow::Result<Value> {
+        self.stream.write_all(request)?;
+        let (mut scanner, mut piece) = (ReplyScanner::new(MAX_REPLY_BYTES), [0; 16 * 1024]);
+        loop {
+            if let Some(len) = scanner.scan(&self.input)? {
+                return Ok(Value::parse(self.input.drain(..len).as_slice())?);
+            }
+            let len = self.stream.read(&mut piece)?;
+            ensure!(len > 0, "the connection has closed");
+            self.input.extend_from_slice(&piece[..len]);
+        }
+    }
+}
+
+/// Those of a string, and none of anything else.
+pub(crate) fn bytes(value: &Value) -> &[u8] {
+    if let Value::Bulk(bytes) | Value::Simple(bytes) = value { bytes } else { &[] }
+}
+
+/// Those of an array, and none of anything else.
+pub(crate) fn items(value: &Value) -> &[Value] {
+    if let Value::Array(items) = value { items } else { &[] }
+}
+
+pub(crate) fn printable(text: &[u8]) -> String {
+    String::from_utf8_lossy(text).replace(char::is_control, " ")
+}
