@@ -150,6 +150,10 @@ fn exit_of(flags: &[ShutdownFlag]) -> Exit {
 fn start_chores(engine: &Arc<Engine>) -> Result<(), Error> {
     let (mut housekeeper, mut defragmenter) = (Housekeeper::new(engine), Defragmenter::new(engine));
     repeat("housekeeper", || {}, move || housekeeper.pass())?;
+    if engine.config().huge_pages {
+        let mut merger = sys::huge_pages::Merger::default();
+        repeat("merger", || {}, move || merger.pass())?;
+    }
     repeat("defragmenter", sys::allocator::bypass_cache, move || defragmenter.pass())
 }
 

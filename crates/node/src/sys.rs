@@ -1,6 +1,7 @@
 //! The allocator, and what the process asks of the operating system besides sockets and files.
 
 pub(crate) mod allocator;
+pub(crate) mod huge_pages;
 
 use std::fs::File;
 use std::io;
