@@ -6,6 +6,8 @@ mod failover;
 mod files;
 mod load;
 mod mixed;
+mod moves;
+mod own_tools;
 mod tools;
 
 use ochre_testkit::{Cluster, Peer, Server, ServerBuilder, wait_until};

@@ -27,7 +27,10 @@ const LEFT_OUT: &[(&str, &str)] = &[
 
 const BLOOM: &str = "bf.add bf.card bf.exists bf.info bf.insert bf.loadchunk bf.madd bf.mexists bf.reserve bf.scandump";
 
-const OWN: &str = "topkeys memory|prefixes";
+const OWN: &str = "topkeys memory|prefixes cluster|importslots";
+
+/// Their flags are ochre's own.
+const MOVES: &str = "cluster|migrateslots cluster|getslotmigrations cluster|cancelslotmigrations";
 
 /// Commands with the `admin` flag that are harmless.
 const HARMLESS: &str = "client|no-evict";
@@ -50,7 +53,7 @@ pub(crate) fn includes(spec: &Spec) -> bool {
 
 /// Whether Redis or Valkey should have a row for it.
 pub(crate) fn has_model(spec: &Spec) -> bool {
-    !lists(BLOOM, spec) && !lists(OWN, spec)
+    [BLOOM, OWN, MOVES].iter().all(|names| !lists(names, spec))
 }
 
 pub(crate) fn can_fail(spec: &Spec) -> bool {

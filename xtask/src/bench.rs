@@ -16,6 +16,7 @@ mod persistence;
 mod proxy;
 mod replication;
 mod report;
+mod resharding;
 mod rounds;
 mod scaling;
 mod speed;
@@ -70,6 +71,8 @@ enum Section {
     Failover,
     /// Whether a replica keeps up with its primary, and how long a full sync takes
     Replication,
+    /// How long it takes to move slots to another node
+    Resharding,
     /// How long other clients wait while a huge value is read, combined or freed
     BigKeys,
     /// Whether TOPKEYS finds the hot keys of a Zipf load, and big keys among a million small ones
@@ -102,6 +105,7 @@ pub(crate) fn run(options: &Options) -> anyhow::Result<()> {
             Section::Persistence => persistence::measure(&bench),
             Section::Failover => failover::measure(&bench),
             Section::Replication => replication::measure(&bench),
+            Section::Resharding => resharding::measure(&bench),
             Section::BigKeys => big_keys::measure(&bench),
             Section::HotKeys => hot_keys::measure(&bench),
             Section::Proxy => proxy::measure(&bench),

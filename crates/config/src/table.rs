@@ -278,8 +278,8 @@ parameters! {
     cluster_announce_bus_port: u16 = "0", PORT, [], Works;
     cluster_compatibility_sample_ratio: u32 = "0", integer(0, 100), [], NoEffect;
     cluster_slot_stats_enabled: Vec<SlotStatistic> = "no", Flags::<SlotStatistic>(|_| Ok(())), [], NoEffect;
-    cluster_slot_migration_handoff_max_lag_bytes: u64 = "1mb", SIZE, [], NoEffect;
-    cluster_slot_migration_write_pause_timeout: u64 = "10000", LONG_COUNT, [], NoEffect;
+    cluster_slot_migration_handoff_max_lag_bytes: u64 = "1mb", SIZE, [], Works;
+    cluster_slot_migration_write_pause_timeout: u64 = "10000", LONG_COUNT, [], Works;
     cluster_slot_migration_sync_buffer_drain_timeout: u64 = "60000", LONG_COUNT, [Hidden], NoEffect;
-    cluster_slot_migration_max_archived_tasks: u32 = "32", POSITIVE, [Hidden], NoEffect;
+    cluster_slot_migration_max_archived_tasks: u32 = "32", POSITIVE, [Hidden], Works;
 }

@@ -229,7 +229,8 @@ impl Context<'_> {
         // Before Redis 5 a script was logged as it came, even if it failed after a write.
         if self.db.is_replaying && self.session.script.is_none() && !self.command.runs_script() {
             // The data of a writable replica may differ from its primary's, but not the database that is selected.
-            let is_fatal = self.config.standing.is_read_only || self.command.name == "select";
+            let is_fatal =
+                self.config.standing.is_read_only || self.command.name == "select" || self.session.import.is_some();
             let place: &[&[u8]] = if self.db.is_loading { &[] } else { &[b", in ", self.command.name.as_bytes()] };
             self.fail_replay([&[error.text()], place].concat().concat().into(), is_fatal);
         }

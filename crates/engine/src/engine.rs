@@ -22,6 +22,7 @@ use crate::key::CHANNEL_SHARD;
 use crate::lane::LaneShare;
 use crate::lock::Locks;
 use crate::memory::{Budget, Scheme, Tuning};
+use crate::migration::Migrations;
 use crate::observers::Registration;
 use crate::pause::Pause;
 use crate::pubsub::Broker;
@@ -75,6 +76,7 @@ pub struct Engine {
     /// Present in cluster mode.
     pub(crate) routes: Mutex<Option<Arc<Routes>>>,
     pub(crate) fates: Fates,
+    pub(crate) migrations: Mutex<Migrations>,
     /// What a flush has taken out of the shards while a snapshot still needs it.
     pub(crate) flushed_tables: Mutex<Vec<Table>>,
     pub(crate) run_id: String,
@@ -191,6 +193,7 @@ impl Engine {
             cluster: OnceLock::new(),
             hot: Hot { is_cluster: config.cluster_enabled, ..Hot::default() },
             routes: Mutex::new(config.cluster_enabled.then(Arc::default)),
+            migrations: Mutex::default(),
             fates: Fates::new(config.cluster_enabled),
             users: Mutex::new(Arc::new(Users::of(&config))),
             acl_log: Mutex::default(),

@@ -93,6 +93,7 @@ command_errors! {
     ClusterDownForWrites => "CLUSTERDOWN The cluster is down and only accepts read commands",
     SlotUnstable => "TRYAGAIN Multiple keys request during rehashing of slot",
     NoSuchSlot => "ERR Invalid slot",
+    SlotOutOfRange => "ERR Invalid or out of range slot",
     NoSuchSlotOrCount => "ERR Invalid slot or number of keys",
     SelectInCluster => "ERR SELECT is not allowed in cluster mode",
     MoveInCluster => "ERR MOVE is not allowed in cluster mode",

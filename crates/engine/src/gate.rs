@@ -33,7 +33,7 @@ pub(crate) struct Gate {
     pub(crate) is_backed: AtomicBool,
     sleepers: Mutex<Sleepers>,
     /// Wake the journal's readers.
-    pub(crate) bells: Mutex<[Option<Waker>; 2]>,
+    pub(crate) bells: Mutex<[Option<Waker>; 3]>,
 }
 
 #[derive(Default)]

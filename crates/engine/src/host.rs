@@ -7,6 +7,9 @@ use std::time::{Duration, Instant, SystemTime};
 
 use ochre_config::{Config, Declaration, SetError};
 
+use crate::migration::SlotMigration;
+use crate::routing::Endpoint;
+
 /// The defaults suit an engine that is driven directly, with no event loop, sockets or files.
 pub trait Host: Send + Sync {
     /// The time since the Unix epoch.
@@ -92,6 +95,9 @@ pub trait Host: Send + Sync {
     fn exchange(&self, _exchange: Exchange<'_>, _config: Arc<Config>) -> ExchangeOutcome {
         (Vec::new(), Some(ExchangeError::Writing))
     }
+
+    /// Has a move of slots made in the background. This is called under locks.
+    fn export_slots(&self, _migration: Arc<SlotMigration>, _target: Endpoint) {}
 
     /// How many connections are kept for further exchanges.
     fn idle_connections(&self) -> usize {

@@ -26,6 +26,7 @@ mod lane;
 mod loading;
 mod lock;
 mod memory;
+mod migration;
 mod observers;
 mod pause;
 mod pubsub;
@@ -58,6 +59,7 @@ pub use key::{DbId, Slot};
 pub use lane::Lane;
 pub use loading::{Arrival, Inserter, Loading, ReplayFailure, Replayer};
 pub use memory::{Defragmenter, Meter, Overhead};
+pub use migration::{MigrationPhase, SlotMigration, SlotSet};
 pub use pause::WriteStop;
 pub use replication::{
     Applier, ApplyFailure, BacklogStatus, Barrier, Contents, Copies, FailoverPhase, FailoverPlan, LinkPhase,

@@ -157,7 +157,7 @@ impl Context<'_> {
     /// Evicts for a request that holds no lock yet, and notes whether it lacks memory. With an `Err`, it must wait.
     pub(crate) fn make_room(&mut self, command: &Command, args: Args<'_>) -> Result<(), Next> {
         let may_grow = command.is(Flags::WRITE | Flags::MAY_REPLICATE) || self.session.transaction.is_some();
-        if self.config.memory_limit == 0 || !may_grow || self.db.is_replaying {
+        if self.config.memory_limit == 0 || !may_grow || self.db.is_replaying && self.session.import.is_none() {
             return Ok(());
         }
         if self.engine.budget.is_crowded.load(Ordering::Relaxed) && self.flags_of(command).contains(Flags::DENYOOM) {

@@ -12,7 +12,7 @@ use std::sync::Arc;
 
 use smallvec::SmallVec;
 
-pub(crate) use self::slots::{Fates, SlotIndex};
+pub(crate) use self::slots::{Fate, Fates, SlotIndex};
 use crate::args::Args;
 use crate::client::{Client, Peer};
 use crate::command::{Command, Flags};

@@ -241,6 +241,9 @@ impl Session {
         }
         drop(cx);
 
+        if state.import.is_some() {
+            state.settle_import(engine, reply, &mut lane.spare_output);
+        }
         if next == Next::Finish {
             // Mail is no longer collected, so no limit would apply to it.
             state.stop_listening(engine);

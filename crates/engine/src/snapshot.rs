@@ -7,6 +7,7 @@
 //! The extra memory is what has been handed over and not taken, which is bounded, and the chunks of large values that
 //! change while a view of them exists.
 
+use std::collections::BTreeSet;
 use std::mem;
 use std::sync::Arc;
 use std::task::Waker;
@@ -16,10 +17,11 @@ use ochre_values::{Entry, Table};
 use parking_lot::Mutex;
 
 use crate::engine::{Engine, Recording};
-use crate::key::{DbId, KEY_SHARDS};
+use crate::key::{DbId, KEY_SHARDS, Slot};
 use crate::lane::Lane;
 use crate::lock::ShardId;
 use crate::memory::{Meter, Overhead};
+use crate::migration::SlotSet;
 use crate::reclaim;
 use crate::replication::{Barrier, Position};
 
@@ -36,6 +38,8 @@ pub struct Snapshot {
     sizes: Vec<DbSize>,
     changes: i64,
     position: Option<Position>,
+    /// Those whose keys it has, unless that is all.
+    slots: Option<SlotSet>,
     style: Style,
     meter: Option<Meter>,
 }
@@ -79,10 +83,34 @@ impl Snapshot {
 
     /// `locate` runs at the moment of the snapshot, and gives its [`Snapshot::position`].
     pub fn start_at(engine: &Arc<Engine>, locate: impl FnOnce(&mut Barrier<'_, '_>) -> Option<Position>) -> Self {
+        Self::start_with(engine, None, locate)
+    }
+
+    /// One of the keys of some slots, without the functions. It visits only their shards. `begin` runs at its moment.
+    pub fn of_slots(engine: &Arc<Engine>, slots: &SlotSet, begin: impl FnOnce(&mut Barrier<'_, '_>)) -> Self {
+        let mut snapshot = Self::start_with(engine, Some(slots.clone()), |barrier| {
+            begin(barrier);
+            None
+        });
+        snapshot.functions.clear();
+        snapshot
+    }
+
+    fn start_with(
+        engine: &Arc<Engine>,
+        slots: Option<SlotSet>,
+        locate: impl FnOnce(&mut Barrier<'_, '_>) -> Option<Position>,
+    ) -> Self {
+        let shards = match &slots {
+            Some(slots) => BTreeSet::from_iter(slots.iter().map(Slot::shard)),
+            None => (0..KEY_SHARDS).map(ShardId).collect(),
+        };
         Lane::new(engine).in_barrier(engine, |db, settings| {
             assert!(!engine.hot.recording().contains(Recording::SNAPSHOT), "one snapshot is taken at a time");
             engine.hot.set_recording(Recording::SNAPSHOT, true);
-            db.held.iter_mut().flat_map(|shard| shard.tables_mut()).for_each(|(db, table)| table.start_saving(db.0));
+            for shard in shards {
+                db.held.get(shard).tables_mut().for_each(|(db, table)| table.start_saving(db.0));
+            }
             let position = locate(&mut Barrier { db });
             let sizes =
                 (0..settings.databases).map(DbId).map(|db| (db, engine.census(db))).filter(|(_, it)| it.keys > 0);
@@ -98,6 +126,7 @@ impl Snapshot {
                     .collect(),
                 changes: engine.sum(|stats| &stats.changes),
                 position,
+                slots,
                 style: settings.style(),
                 meter: engine.meter_for_snapshot(db.now_ms()),
             }
@@ -136,8 +165,9 @@ impl Snapshot {
     /// Visits some more keys, perhaps under a lock, and says whether there may be others. Those whose values are larger
     /// than [`PIECE_BYTES`] go to [`Snapshot::next_large`] instead.
     pub fn step(&mut self, mut visit: impl FnMut(DbId, &Entry)) -> bool {
-        let Self { engine, next_shard, detached, taken, .. } = self;
+        let Self { engine, next_shard, detached, taken, slots, .. } = self;
         let sort = |label, entry: &Entry| match entry.memory_bytes() {
+            _ if !is_among(slots.as_ref(), entry) => {}
             ..=MAX_LOCKED_BYTES => visit(DbId(label), entry),
             _ => taken.push((DbId(label), entry.clone())),
         };
@@ -175,10 +205,15 @@ impl Snapshot {
             handed_over.bytes = 0;
             handed_over.waiting.drain(..).for_each(Waker::wake);
         }
-        for (db, entry) in self.taken.drain(..) {
+        for (db, entry) in self.taken.drain(..).filter(|(_, entry)| is_among(self.slots.as_ref(), entry)) {
             if entry.memory_bytes() > PIECE_BYTES { self.large.push((db, entry)) } else { visit(db, &entry) }
         }
     }
+}
+
+#[inline]
+fn is_among(slots: Option<&SlotSet>, entry: &Entry) -> bool {
+    slots.is_none_or(|slots| slots.contains(Slot::of(entry.key())))
 }
 
 impl Drop for Snapshot {

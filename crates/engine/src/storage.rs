@@ -23,6 +23,8 @@ pub trait Storage: Send + Sync {
     /// Starts a job in the background, or says which one is running.
     fn start(&self, job: Job) -> Result<(), Job>;
     fn save(&self) -> Result<(), StorageError>;
+    /// Returns once all writes so far are synced to the append-only file, if there is one.
+    fn sync_log(&self) -> Result<(), StorageError>;
     fn reload(&self, reload: Reload) -> Result<(), StorageError>;
     /// Makes the data safe. After success nothing is written any more, and the process must end.
     fn prepare_to_exit(&self, exit: Exit) -> Result<(), StorageError>;

@@ -137,6 +137,10 @@ impl Persistence {
         self.wake_keeper();
     }
 
+    pub(crate) fn engine(&self) -> &Arc<Engine> {
+        &self.engine
+    }
+
     fn shared(&self) -> Arc<Self> {
         self.this.upgrade().expect("it was made in an Arc")
     }
@@ -259,6 +263,12 @@ impl Storage for Persistence {
 
     fn save(&self) -> Result<(), StorageError> {
         self.save_here(false)
+    }
+
+    fn sync_log(&self) -> Result<(), StorageError> {
+        let is_open = self.state.lock().status.log.is_some();
+        let synced = if is_open { self.flush_log(Duration::MAX) } else { Ok(()) };
+        synced.map_err(|error| failed(format!("cannot sync the append-only file: {error}")))
     }
 
     fn start(&self, job: Job) -> Result<(), Job> {

@@ -5,7 +5,7 @@ use std::sync::{Arc, OnceLock};
 use std::{env, io};
 
 use ochre_config::{Config, Declaration, SetError};
-use ochre_engine::{CpuTime, Engine, Exchange, ExchangeOutcome, Host, Memory};
+use ochre_engine::{CpuTime, Endpoint, Engine, Exchange, ExchangeOutcome, Host, Memory, SlotMigration};
 use parking_lot::Mutex;
 use rustls::ServerConfig;
 use tokio::sync::Notify;
@@ -13,7 +13,7 @@ use tokio::sync::Notify;
 use crate::listeners::Listeners;
 use crate::persistence::{LocalDisk, Persistence};
 use crate::sys::allocator;
-use crate::{descriptors, exchanges, logging, sys, tls, workers};
+use crate::{descriptors, exchanges, logging, migration, sys, tls, workers};
 
 pub(crate) struct Process {
     config_file: Option<PathBuf>,
@@ -131,6 +131,10 @@ impl Host for Process {
 
     fn exchange(&self, exchange: Exchange<'_>, config: Arc<Config>) -> ExchangeOutcome {
         exchanges::exchange(exchange, config)
+    }
+
+    fn export_slots(&self, migration: Arc<SlotMigration>, target: Endpoint) {
+        migration::start(self.persistence.get().expect("clients come after the files"), migration, target);
     }
 
     fn idle_connections(&self) -> usize {

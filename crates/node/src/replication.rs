@@ -15,7 +15,6 @@ mod follower;
 mod roles;
 mod sender;
 mod snapshots;
-mod spool;
 
 use std::any::Any;
 use std::sync::{Arc, OnceLock, Weak};

@@ -1,6 +1,7 @@
 //! CLUSTER.
 
 mod keys;
+mod moves;
 mod topology;
 
 use super::containers::{container, help};
@@ -10,7 +11,7 @@ use crate::context::Context;
 use crate::error::Outcome;
 
 pub(super) fn all() -> impl Iterator<Item = Command> {
-    commands().into_iter().chain(topology::commands()).chain(keys::commands())
+    commands().into_iter().chain(topology::commands()).chain(keys::commands()).chain(moves::commands())
 }
 
 commands! {

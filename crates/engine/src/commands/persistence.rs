@@ -69,7 +69,7 @@ const MAX_EAGER_BYTES: usize = 256 * 1024;
 
 impl Context<'_> {
     /// Lets go of all locks and of the worker, for a call that blocks. The command must not be nested.
-    pub(super) fn storage_unlocked(&mut self) -> Result<Arc<dyn Storage>, CommandError> {
+    pub(in crate::commands) fn storage_unlocked(&mut self) -> Result<Arc<dyn Storage>, CommandError> {
         let storage = self.engine.storage()?;
         self.db.leave();
         self.engine.host.hand_off();

@@ -30,6 +30,7 @@ impl Db<'_> {
     /// Empties one database, or all of them.
     pub(crate) fn flush(&mut self, only: Option<DbId>) -> Result<(), Obstacle> {
         self.barrier()?;
+        self.engine.fail_migrations("the data was flushed");
         let (mut flushed, mut garbage) = (Vec::new(), Vec::new());
         let keys: usize = self.held.iter_mut().flat_map(|shard| shard.tables()).map(|(_, table)| table.len()).sum();
         for shard in (0..KEY_SHARDS).map(ShardId) {

@@ -1,7 +1,7 @@
-//! The readers of the journal: one for storage, and one for replicas.
+//! The readers of the journal: one for storage, one for replicas, and one for a move of slots.
 //!
-//! Either may take a cut, which the other then finds in its queue. So replicas do not wait for a sync of the disk, and yet
-//! a slow disk slows writers down: the reader for replicas takes no cut while that for storage has too much queued.
+//! Any may take a cut, which the others then find in their queues. So replicas do not wait for a sync of the disk, and yet
+//! a slow disk slows writers down: the others take no cut while that for storage has too much queued.
 
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;
@@ -39,8 +39,8 @@ pub struct Cut<'a> {
 
 #[derive(Default)]
 pub(crate) struct Readers {
-    /// For each [`Seat`] that is taken, the cuts that the other reader took.
-    queues: [Option<Queue>; 2],
+    /// For each [`Seat`] that is taken, the cuts that the other readers took.
+    queues: [Option<Queue>; 3],
     spare: Vec<Taken>,
 }
 
@@ -48,6 +48,7 @@ pub(crate) struct Readers {
 enum Seat {
     Storage,
     Replicas,
+    Slots,
 }
 
 #[derive(Default)]
@@ -74,6 +75,11 @@ impl Sequencer {
         Self::join(engine, Seat::Replicas, barrier.db)
     }
 
+    /// Starts the reader for a move of slots, unless there is one.
+    pub fn start_for_slots(engine: &Arc<Engine>, barrier: &mut Barrier<'_, '_>) -> Option<Self> {
+        Self::join(engine, Seat::Slots, barrier.db)
+    }
+
     /// For a caller that is in a barrier already. Dropping a reader enters one.
     pub fn stop(mut self, barrier: &mut Barrier<'_, '_>) {
         self.leave(barrier.db);
@@ -96,7 +102,7 @@ impl Sequencer {
         Cut { number, bytes, later: self.current.iter(), lanes: &[], heads: BinaryHeap::new() }
     }
 
-    /// Whether the reader for replicas should take no cut for now. Its waker is woken when that has changed.
+    /// Whether a reader other than that for storage should take no cut for now. Its waker is woken when that has changed.
     pub fn must_wait_for_storage(&self) -> bool {
         self.engine.readers.lock().storage_lags()
     }

@@ -84,7 +84,12 @@ impl Context<'_> {
     #[inline(never)]
     pub(crate) fn note_applied(&mut self) {
         let holds_any = self.db.held.has_token() || self.db.held.iter_mut().next().is_some();
-        if holds_any && !self.db.is_loading && self.session.transaction.is_none() && !self.session.is_closing {
+        if holds_any
+            && !self.db.is_loading
+            && self.session.import.is_none()
+            && self.session.transaction.is_none()
+            && !self.session.is_closing
+        {
             self.engine.replication.note_applied(self.request_offset() + self.request_len as u64, self.db.id);
         }
     }

@@ -49,6 +49,8 @@ impl Barrier<'_, '_> {
                 waiter.dismiss(engine, &CommandError::Demoted);
             }
         }
+        engine.fail_migrations("the role has changed");
+        engine.kill_importers();
         if primary.is_none() {
             *engine.replication.local_deadlines.lock() = LocalDeadlines::default();
         }

@@ -14,9 +14,11 @@ use crate::client::{Client, Traffic};
 use crate::command::{Command, Flags};
 use crate::diagnostics::SlowEntry;
 use crate::engine::Engine;
+use crate::error::CommandError;
 use crate::key::{DbId, Place};
 use crate::lane::Settings;
 use crate::lock::ShardId;
+use crate::migration::SlotMigration;
 use crate::observers::Registration;
 use crate::pubsub::Subscriptions;
 use crate::replication::SyncRequest;
@@ -46,6 +48,8 @@ pub(crate) struct State {
     pub(crate) is_asked_for_offset: bool,
     pub(crate) sync_request: Option<Box<SyncRequest>>,
     pub(crate) has_asked_for_sync: bool,
+    /// The move of slots whose source is at the other end.
+    pub(crate) import: Option<Arc<SlotMigration>>,
     /// Whether the last command, or the one before the transaction, was ASKING.
     pub(crate) is_asking: bool,
     /// After READONLY.
@@ -132,6 +136,7 @@ impl State {
             is_asked_for_offset: false,
             sync_request: None,
             has_asked_for_sync: false,
+            import: None,
             awaited_cut: 0,
             written_cut: 0,
             is_asking: false,
@@ -292,11 +297,22 @@ impl State {
         is_dismissed.then_some(Next::Finish)
     }
 
+    /// Drops an importer's replies, all but an error.
+    #[cold]
+    pub(super) fn settle_import(&mut self, engine: &Engine, reply: &mut Reply, spare: &mut Vec<u8>) {
+        reply.discard(spare);
+        if let (Some(import), Some(error)) = (&self.import, self.replay_error.take()) {
+            import.end_import(engine, &String::from_utf8_lossy(&error).replace(char::is_control, " "));
+            reply.error(&CommandError::quoting(&[&error]));
+        }
+    }
+
     pub(super) fn close(&mut self, engine: &Engine) {
         if let Some(mut blocked) = self.blocked.take() {
             blocked.waiter.answer(engine, |_| {});
             self.finished.append(&mut blocked.registrations);
         }
+        self.import.take().iter().for_each(|import| import.end_import(engine, "the source has closed the connection"));
         self.unwatch();
         engine.withdraw(self.finished.drain(..));
         self.stop_listening(engine);

@@ -27,6 +27,8 @@ pub(super) enum Purpose {
     CommandBase,
     /// For a replica or a tool, in its dialect if it has one.
     Export(Option<Dialect>, Contents),
+    /// Commands for the target of a move.
+    Slots,
 }
 
 type Needs = Vec<(Need, Box<[u8]>)>;
@@ -77,6 +79,7 @@ pub(super) fn write_with_needs(
 ) -> io::Result<(Draft, Needs)> {
     let (new_draft, contents): (fn(&_, &_) -> _, _) = match purpose {
         Purpose::Export(_, contents) => (Draft::fleeting, contents),
+        Purpose::Slots => (Draft::fleeting, Contents::Everything),
         _ => (Draft::new, Contents::Everything),
     };
     progress.total_keys.store(snapshot.sizes().iter().map(|size| size.keys).sum(), Ordering::Relaxed);
@@ -164,7 +167,7 @@ impl Stream {
             Purpose::Snapshot | Purpose::Base | Purpose::Export(None, _) => {
                 Format::Rdb(Box::new(Encoder::new(snapshot.style())))
             }
-            Purpose::CommandBase => Format::Commands(Rewriter::new(snapshot.style().retention)),
+            Purpose::CommandBase | Purpose::Slots => Format::Commands(Rewriter::new(snapshot.style().retention)),
         };
         Self { format, meter: snapshot.meter(), buffer: Vec::new(), keys: 0 }
     }

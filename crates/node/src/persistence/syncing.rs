@@ -1,4 +1,4 @@
-//! Snapshots for a replica, and from a primary.
+//! Snapshots for a replica or the target of a move, and from a primary.
 
 use std::io::{self, Read};
 use std::sync::Arc;
@@ -6,7 +6,7 @@ use std::sync::mpsc::sync_channel;
 use std::time::{Duration, Instant};
 
 use ochre_config::Config;
-use ochre_engine::{Barrier, Contents, DbId, Exit, Job, Loading, Position, Snapshot, Storage};
+use ochre_engine::{Barrier, Contents, DbId, Exit, Job, Loading, Position, SlotSet, Snapshot, Storage};
 use ochre_rdb::{Dialect, Need, Splitter};
 use tracing::warn;
 
@@ -67,10 +67,29 @@ impl Persistence {
     /// and writes go on if it fails.
     pub(crate) fn export(
         &self,
-        Errand(progress): &Errand,
+        errand: &Errand,
         dialect: Option<Dialect>,
         contents: Contents,
         locate: impl FnOnce(&mut Barrier<'_, '_>) -> Option<Position>,
+    ) -> io::Result<Export> {
+        self.export_as(errand, Purpose::Export(dialect, contents), || Snapshot::start_at(&self.engine, locate))
+    }
+
+    /// The same for the keys of some slots, as commands.
+    pub(crate) fn export_slots(
+        &self,
+        errand: &Errand,
+        slots: &SlotSet,
+        begin: impl FnOnce(&mut Barrier<'_, '_>),
+    ) -> io::Result<Export> {
+        self.export_as(errand, Purpose::Slots, || Snapshot::of_slots(&self.engine, slots, begin))
+    }
+
+    fn export_as(
+        &self,
+        Errand(progress): &Errand,
+        purpose: Purpose,
+        start: impl FnOnce() -> Snapshot,
     ) -> io::Result<Export> {
         let mut state = self.state.lock();
         self.job_ended.wait_while(&mut state, |state| state.running.is_some() || state.is_held);
@@ -79,8 +98,7 @@ impl Persistence {
         state.running = Some(Running { job: Job::Save, started_at, progress: shared, is_awaited: true });
         drop(state);
 
-        let (snapshot, config) = (Snapshot::start_at(&self.engine, locate), self.engine.config());
-        let purpose = Purpose::Export(dialect, contents);
+        let (snapshot, config) = (start(), self.engine.config());
         let outcome = saving::write_with_needs(snapshot, purpose, (&self.disk, &config.dir), &config, progress);
         self.state.lock().running = None;
         self.job_ended.notify_all();

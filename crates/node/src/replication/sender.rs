@@ -27,7 +27,7 @@ use tracing::{info, warn};
 
 use super::Replicator;
 use super::snapshots::Shared;
-use super::spool::Spool;
+use crate::spool::Spool;
 
 struct Sender<W> {
     replicator: Arc<Replicator>,

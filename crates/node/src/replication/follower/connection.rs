@@ -15,7 +15,7 @@ use tokio::time::timeout;
 
 use super::Follower;
 use crate::link::{self, Link};
-use crate::replication::spool::Spool;
+use crate::spool::Spool;
 
 pub(super) struct Connection {
     follower: Follower,

@@ -1,4 +1,4 @@
-//! A queue of bytes in files that have no names, for the stream that comes while a snapshot is sent or loaded.
+//! A queue of bytes in files that have no names, for the writes that come while a snapshot is sent or loaded.
 
 use std::collections::VecDeque;
 use std::fs::File;
@@ -9,7 +9,7 @@ use std::path::PathBuf;
 use nix::sys::statvfs::statvfs;
 
 /// It takes at most half of the space that would be free without it, so that saving goes on working.
-pub(super) struct Spool {
+pub(crate) struct Spool {
     folder: PathBuf,
     segments: VecDeque<Segment>,
 }
@@ -24,23 +24,23 @@ struct Segment {
 const SEGMENT_BYTES: u64 = 64 << 20;
 
 impl Spool {
-    pub(super) fn new(folder: PathBuf) -> Self {
+    pub(crate) fn new(folder: PathBuf) -> Self {
         Self { folder, segments: VecDeque::new() }
     }
 
-    pub(super) fn is_empty(&self) -> bool {
+    pub(crate) fn is_empty(&self) -> bool {
         self.segments.is_empty()
     }
 
     /// After an error, what was pushed before can still be popped.
-    pub(super) fn push(&mut self, bytes: &[u8]) -> io::Result<()> {
+    pub(crate) fn push(&mut self, bytes: &[u8]) -> io::Result<()> {
         self.write(bytes).map_err(|error| {
             io::Error::new(error.kind(), format!("the stream cannot be kept in {:?}: {error}", self.folder))
         })
     }
 
     /// Appends the next bytes to `out`, up to `max_len` of them.
-    pub(super) fn pop(&mut self, max_len: usize, out: &mut Vec<u8>) -> io::Result<()> {
+    pub(crate) fn pop(&mut self, max_len: usize, out: &mut Vec<u8>) -> io::Result<()> {
         let Some(Segment { file, read, written }) = self.segments.front_mut() else { return Ok(()) };
         let (start, len) = (out.len(), (*written - *read).min(max_len as u64));
         out.resize(start + len as usize, 0);

@@ -1,0 +1,225 @@
+//! Moves of whole slots between two ochre nodes.
+//!
+//! The source sends a snapshot of the slots as commands, then their part of the journal, and at last pauses its writes
+//! and has the target take over. Until then the source serves the slots as ever, and the target hides what it has of them.
+//! So a move that fails or is cancelled has changed nothing: the target just deletes its copy.
+//!
+//! | From the source | The target |
+//! | --- | --- |
+//! | `CLUSTER IMPORTSLOTS BEGIN name source-id first last...` | deletes what it has in the slots, and from then on replays all that the connection sends, answering only these three and an error |
+//! | `CLUSTER IMPORTSLOTS SYNC` | answers once all so far is in its append-only file and on its replicas |
+//! | `CLUSTER IMPORTSLOTS COMMIT ms` | does that too, and takes the slots unless its last answer is over `ms` old |
+//!
+//! The pause begins after that last answer and lasts at least twice as long, so no commit can land after its end.
+
+use std::collections::VecDeque;
+use std::sync::{Arc, Weak};
+use std::time::Duration;
+
+use parking_lot::Mutex;
+
+use crate::client::Client;
+use crate::engine::Engine;
+use crate::key::{SLOTS, Slot};
+use crate::replication::Barrier;
+use crate::routing::{Fate, Route};
+
+/// One move, on either of its two nodes.
+pub struct SlotMigration {
+    pub name: String,
+    pub source: String,
+    pub target: String,
+    pub slots: SlotSet,
+    /// On the target, the source's connection.
+    pub(crate) importer: Option<Weak<Client>>,
+    pub(crate) created_ms: i64,
+    pub(crate) progress: Mutex<Progress>,
+}
+
+#[derive(Clone)]
+pub struct SlotSet(Box<[bool]>);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum MigrationPhase {
+    /// For its turn, or for the target.
+    Waiting,
+    Snapshot,
+    Streaming,
+    /// Writes are paused. It can no longer be cancelled.
+    HandingOver,
+    Receiving,
+    Succeeded,
+    Failed,
+    Cancelled,
+}
+
+#[derive(Clone)]
+pub(crate) struct Progress {
+    pub(crate) phase: MigrationPhase,
+    pub(crate) message: String,
+    pub(crate) updated_ms: i64,
+    /// When the target last answered, in Unix milliseconds and on the monotonic clock.
+    pub(crate) answered: (i64, Duration),
+    pub(crate) waiting_bytes: u64,
+}
+
+/// The newest first.
+#[derive(Default)]
+pub(crate) struct Migrations(VecDeque<Arc<SlotMigration>>);
+
+impl SlotSet {
+    #[inline]
+    pub fn contains(&self, slot: Slot) -> bool {
+        self.0[usize::from(slot.number())]
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = Slot> {
+        (0..SLOTS).filter_map(Slot::new).filter(|&slot| self.contains(slot))
+    }
+
+    /// The first and the last of each run.
+    pub fn ranges(&self) -> Vec<[u16; 2]> {
+        let numbers = Vec::from_iter(self.iter().map(Slot::number));
+        numbers.chunk_by(|one, next| one + 1 == *next).map(|run| [run[0], run[run.len() - 1]]).collect()
+    }
+
+    /// Says whether it is new.
+    pub(crate) fn insert(&mut self, slot: Slot) -> bool {
+        !std::mem::replace(&mut self.0[usize::from(slot.number())], true)
+    }
+}
+
+impl Default for SlotSet {
+    fn default() -> Self {
+        Self(vec![false; SLOTS.into()].into())
+    }
+}
+
+impl MigrationPhase {
+    pub(crate) fn is_final(self) -> bool {
+        self >= Self::Succeeded
+    }
+
+    pub(crate) fn name(self) -> &'static str {
+        match self {
+            Self::Waiting => "waiting",
+            Self::Snapshot => "snapshot",
+            Self::Streaming => "streaming",
+            Self::HandingOver => "handing-over",
+            Self::Receiving => "receiving",
+            Self::Succeeded => "success",
+            Self::Failed => "failed",
+            Self::Cancelled => "cancelled",
+        }
+    }
+}
+
+impl Progress {
+    pub(crate) fn new(phase: MigrationPhase, engine: &Engine) -> Self {
+        let (now_ms, message) = (engine.read_clock_ms(), String::new());
+        Self { phase, message, updated_ms: now_ms, answered: (now_ms, engine.host.monotonic_time()), waiting_bytes: 0 }
+    }
+}
+
+impl SlotMigration {
+    /// Gives the reason if it is over.
+    pub fn check(&self) -> Result<(), String> {
+        let progress = self.progress.lock();
+        if progress.phase.is_final() { Err(progress.message.clone()) } else { Ok(()) }
+    }
+
+    /// Goes on to a later phase, unless it is over.
+    pub fn advance(&self, engine: &Engine, phase: MigrationPhase, message: &str) -> Result<(), String> {
+        self.advance_if(engine, phase, message, |_| true)
+    }
+
+    pub fn note_answer(&self, engine: &Engine) {
+        self.progress.lock().answered = (engine.read_clock_ms(), engine.host.monotonic_time());
+    }
+
+    pub fn note_waiting(&self, bytes: u64) {
+        self.progress.lock().waiting_bytes = bytes;
+    }
+
+    /// Whether this node still has each of the slots, and moves none of them key by key.
+    pub fn is_owned(&self, engine: &Engine) -> bool {
+        let routes = engine.routes.lock().clone();
+        routes.is_some_and(|routes| self.slots.iter().all(|slot| routes.of(slot) == Route::Own))
+    }
+
+    /// The target has said that it has taken over.
+    pub fn hand_over(&self, barrier: &mut Barrier<'_, '_>) -> Result<(), String> {
+        let cluster = barrier.db.engine.cluster().expect("only a cluster moves slots");
+        let id = Some(cluster.id());
+        // The bus may have been faster.
+        let slots = Vec::from_iter(self.slots.iter().filter(|&slot| cluster.owner_of(slot) == id));
+        if slots.is_empty() { Ok(()) } else { cluster.transfer(barrier, &slots, self.target.as_bytes()) }
+    }
+
+    /// Says whether it did. Once the target may have taken over, only its answer counts.
+    pub(crate) fn stop(&self, engine: &Engine, phase: MigrationPhase, message: &str) -> bool {
+        self.advance_if(engine, phase, message, |phase| phase != MigrationPhase::HandingOver).is_ok()
+    }
+
+    /// Call this when the source's connection writes no more.
+    pub(crate) fn end_import(&self, engine: &Engine, message: &str) {
+        self.stop(engine, MigrationPhase::Failed, message);
+        if self.progress.lock().phase != MigrationPhase::Succeeded {
+            let arriving = self.slots.iter().filter(|&slot| engine.fates.is(slot, Fate::Arriving));
+            arriving.for_each(|slot| engine.fates.set(slot, Fate::Doomed));
+        }
+    }
+
+    fn advance_if(
+        &self,
+        engine: &Engine,
+        phase: MigrationPhase,
+        message: &str,
+        may_leave: impl FnOnce(MigrationPhase) -> bool,
+    ) -> Result<(), String> {
+        let mut progress = self.progress.lock();
+        if progress.phase.is_final() || !may_leave(progress.phase) {
+            return Err(progress.message.clone());
+        }
+        (progress.phase, progress.message, progress.updated_ms) = (phase, message.into(), engine.read_clock_ms());
+        let Self { name, source, target, .. } = self;
+        match phase {
+            MigrationPhase::Succeeded => tracing::info!("The slots of move {name} have gone from {source} to {target}"),
+            _ if phase.is_final() => tracing::warn!("The slots of move {name} stay with {source}: {message}"),
+            _ => {}
+        }
+        Ok(())
+    }
+}
+
+impl Migrations {
+    pub(crate) fn all(&self) -> impl Iterator<Item = &Arc<SlotMigration>> {
+        self.0.iter()
+    }
+
+    pub(crate) fn active(&self) -> impl Iterator<Item = &Arc<SlotMigration>> {
+        self.all().filter(|migration| migration.check().is_ok())
+    }
+
+    /// Of those that are over, `kept` stay listed.
+    pub(crate) fn add(&mut self, migration: &Arc<SlotMigration>, kept: usize) {
+        let mut ended = 0..;
+        self.0.retain(|it| it.check().is_ok() || ended.next().is_some_and(|earlier| earlier < kept));
+        self.0.push_front(Arc::clone(migration));
+    }
+}
+
+impl Engine {
+    /// Call this inside the barrier of a change that the other node of a move would not learn of.
+    pub(crate) fn fail_migrations(&self, reason: &str) {
+        for migration in self.migrations.lock().active() {
+            migration.stop(self, MigrationPhase::Failed, reason);
+        }
+    }
+
+    /// Call this inside the barrier of a change of role.
+    pub(crate) fn kill_importers(&self) {
+        let migrations = self.migrations.lock();
+        migrations.all().filter_map(|it| it.importer.as_ref()?.upgrade()).for_each(|client| client.kill(self));
+    }
+}
