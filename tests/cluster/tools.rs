@@ -1,6 +1,7 @@
 //! The real `redis-cli --cluster`, and unmodified clients.
 
-use std::process::{Child, Command, Stdio};
+use std::io::Write;
+use std::process::{Child, Command};
 
 use ochre_testkit::{Cluster, Peer, Runtime, Value, wait_until};
 
@@ -15,8 +16,12 @@ fn cli(cluster: &Cluster, line: &str) -> String {
         ("#", node) => cluster.ids[node.parse::<usize>().unwrap()].clone(),
         _ => word.into(),
     });
+    // `fix` asks in spite of --cluster-yes.
+    let (answers, mut typist) = std::io::pipe().unwrap();
+    typist.write_all(b"yes\n").unwrap();
+    drop(typist);
     let mut command = Command::new(Peer::Redis.program("cli"));
-    let output = command.arg("--cluster").args(words).arg("--cluster-yes").stdin(Stdio::null()).output().unwrap();
+    let output = command.arg("--cluster").args(words).arg("--cluster-yes").stdin(answers).output().unwrap();
     let text = String::from_utf8_lossy(&[output.stdout, output.stderr].concat()).into_owned();
     assert!(output.status.success(), "{line}:\n{}", &text[text.ceil_char_boundary(text.len().saturating_sub(3000))..]);
     text
