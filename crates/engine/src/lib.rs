@@ -49,8 +49,8 @@ mod transcript;
 
 pub use acl::Policy;
 pub use client::Peer;
-pub use command::Signature;
 pub use cluster::Cluster;
+pub use command::Signature;
 pub use engine::Engine;
 pub use host::{CpuTime, Embedded, Exchange, ExchangeError, ExchangeOutcome, Host, Memory};
 pub use housekeeping::Housekeeper;
