@@ -11,7 +11,7 @@ from redis.cluster import ClusterNode, RedisCluster
 from redis.retry import Retry
 
 addresses = [address.rpartition(":") for address in os.environ["NODES"].split(",")]
-nodes = [ClusterNode(host, int(port)) for host, _, port in addresses]
+nodes = [ClusterNode(host, int(port)) for host, _, port in addresses]  # type: ignore[no-untyped-call]
 # A command may be sent again after a failure, which does no harm to SADD.
 db = RedisCluster(startup_nodes=nodes, retry=Retry(ConstantBackoff(0.1), 300))
 keys = ["{w347}:redis-py", *(f"redis-py:{number}" for number in range(10))]
