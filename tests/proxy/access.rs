@@ -1,14 +1,23 @@
 //! Each client has its own user's rights, and TLS works on both sides.
 
-use ochre_testkit::{Authority, Client, Value, free_port, wait_until};
+use ochre_testkit::{Authority, Client, ServerBuilder, Value, free_port, wait_until};
 
 use crate::shards::Shards;
 use crate::{converse, ochre, pool, proxy, proxy_for_cluster, proxy_for_file, redis};
 
 #[test]
-fn a_client_has_the_rights_of_its_own_user_and_no_more() {
+fn a_client_of_redis_has_the_rights_of_its_own_user_and_no_more() {
     let Some(redis) = redis() else { return };
-    let shards = Shards::start(&redis);
+    keeps_users_apart(&redis);
+}
+
+#[test]
+fn a_client_of_ochre_has_the_rights_of_its_own_user_and_no_more() {
+    keeps_users_apart(&ochre());
+}
+
+fn keeps_users_apart(node: &ServerBuilder) {
+    let shards = Shards::start(node);
     shards.on_all("ACL SETUSER proxy on >own +cluster|slots +cluster|nodes");
     shards.on_all("ACL SETUSER admin on >first ~* &* +@all");
     shards.on_all("ACL SETUSER reader on >read ~public:* +@read");

@@ -3,12 +3,11 @@
 use ochre_testkit::{Runtime, Server};
 
 use crate::shards::Shards;
-use crate::{ochre, pool, proxy_for_cluster, proxy_for_file, redis};
+use crate::{ochre, pool, proxy_for_cluster, proxy_for_file};
 
 #[test]
 fn redis_py_and_ioredis_run_on_a_cluster() {
-    let Some(redis) = redis() else { return };
-    let shards = Shards::start(&redis);
+    let shards = Shards::start(&ochre());
     let proxy = proxy_for_cluster(&shards.nodes[0]).start();
     run(Runtime::Python, "through_proxy.py", &proxy);
     run(Runtime::Node, "through_proxy.js", &proxy);

@@ -6,12 +6,17 @@ use std::thread;
 use ochre_testkit::{Client, Server, ServerBuilder, Value, wait_until};
 
 use crate::shards::Shards;
-use crate::{converse, fill, keys, proxy_for_cluster, redis, with_keys};
+use crate::{converse, fill, keys, ochre, proxy_for_cluster, redis, with_keys};
 
 #[test]
 fn a_cluster_of_redis_is_one_server() {
     let Some(redis) = redis() else { return };
     is_one_server(&redis, &redis);
+}
+
+#[test]
+fn a_cluster_of_ochre_is_one_server() {
+    is_one_server(&ochre(), &ochre());
 }
 
 fn is_one_server(node: &ServerBuilder, single: &ServerBuilder) {
@@ -31,7 +36,7 @@ fn is_one_server(node: &ServerBuilder, single: &ServerBuilder) {
           CLIENT TRACKING ON => -ERR the proxy does not pass on 'client|tracking'...
           WAIT 1 0 => -ERR the proxy does not pass on 'wait'...
           CLUSTER SLOTS => -ERR This instance has cluster support disabled
-          SCAN 9999 => -ERR invalid cursor",
+          SCAN x => -ERR invalid cursor",
     );
     let info = proxy.client().run("INFO");
     let fields = ["redis_version", "redis_mode", "cluster_enabled", "proxy_servers"].map(|name| info.info_field(name));
@@ -84,6 +89,11 @@ fn keeps_each_clients_order(proxy: &Server) {
 }
 
 pub(crate) fn scan_all(client: &mut Client) -> BTreeSet<String> {
+    scan_watching(client, |_| {})
+}
+
+/// `watch` gets the keys found so far, between any two pages.
+pub(crate) fn scan_watching(client: &mut Client, mut watch: impl FnMut(&BTreeSet<String>)) -> BTreeSet<String> {
     let (mut found, mut cursor) = (BTreeSet::new(), 0);
     loop {
         let page = client.run(&format!("SCAN {cursor} MATCH key:* COUNT 50"));
@@ -93,6 +103,7 @@ pub(crate) fn scan_all(client: &mut Client) -> BTreeSet<String> {
         if cursor == 0 {
             return found;
         }
+        watch(&found);
     }
 }
 

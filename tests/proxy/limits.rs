@@ -1,8 +1,8 @@
 //! Clients that send too much, too little or nonsense harm only themselves.
 
-use ochre_testkit::{Server, encode, wait_until};
+use ochre_testkit::{Cluster, Server, encode, wait_until};
 
-use crate::{converse, ochre, pool, proxy_for_file};
+use crate::{converse, ochre, pool, proxy_for_cluster, proxy_for_file};
 
 fn start(settings: &str, arguments: &[&str]) -> (Server, Server) {
     let server = ochre().start();
@@ -73,4 +73,14 @@ fn a_pool_takes_no_more_clients_than_client_connections() {
     assert_eq!(proxy.client().read_until_closed(), b"-ERR max number of clients reached\r\n");
     drop(first);
     wait_until(|| admitted().is_some_and(|(_, reply)| !reply.is_error()));
+}
+
+#[test]
+fn logins_with_ever_new_passwords_do_not_use_up_a_servers_connections() {
+    let cluster = Cluster::start(&[ochre()], 1);
+    let proxy = proxy_for_cluster(&cluster.nodes[0]).args(["--workers", "1"]).start();
+    let logins = (0..500).map(|number| ["AUTH".into(), "default".into(), number.to_string()]);
+    assert!(proxy.client().pipeline(logins).iter().all(|reply| reply.text() == "OK"));
+    let links: u32 = cluster.nodes[0].client().info("connected_clients").parse().unwrap();
+    assert!(links < 300, "{links}");
 }

@@ -2,17 +2,21 @@
 
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use std::thread;
-use std::time::Duration;
 
-use ochre_testkit::{Server, ServerBuilder, Value, wait_until};
+use ochre_testkit::{Client, Server, ServerBuilder, Value, wait_until};
 
 use crate::shards::{Shards, TAGS};
-use crate::{converse, proxy_for_cluster, redis};
+use crate::{converse, freeze, ochre, proxy_for_cluster, redis};
 
 #[test]
 fn no_command_is_lost_doubled_or_reordered_while_redis_reshards() {
     let Some(redis) = redis() else { return };
     follows_resharding(&redis);
+}
+
+#[test]
+fn no_command_is_lost_doubled_or_reordered_while_ochre_reshards() {
+    follows_resharding(&ochre());
 }
 
 #[test]
@@ -22,16 +26,52 @@ fn writes_go_on_through_failovers_of_redis() {
 }
 
 #[test]
-fn each_kind_of_command_follows_a_slot_that_is_half_moved() {
+fn writes_go_on_through_failovers_of_ochre() {
+    follows_failovers(&ochre());
+}
+
+#[test]
+fn each_kind_of_command_follows_a_slot_that_redis_has_half_moved() {
     let Some(redis) = redis() else { return };
-    let shards = Shards::start(&redis);
+    follows_a_half_moved_slot(&redis);
+}
+
+#[test]
+fn each_kind_of_command_follows_a_slot_that_ochre_has_half_moved() {
+    follows_a_half_moved_slot(&ochre());
+}
+
+/// Clients that have state at the node of the tag `{b}`.
+struct Bystanders {
+    waiter: Client,
+    watcher: Client,
+    subscriber: Client,
+}
+
+impl Bystanders {
+    fn start(proxy: &Server, shards: &Shards) -> Self {
+        let [mut waiter, mut watcher, mut subscriber] = [(); 3].map(|()| proxy.client());
+        converse(&mut watcher, "WATCH {b}other => +OK \n MULTI => +OK \n INCR {b}other => +QUEUED");
+        converse(&mut subscriber, r#"SSUBSCRIBE {b}news => ["ssubscribe", "{b}news", :1]"#);
+        waiter.send(["BLPOP", "{b}queue", "0"]);
+        wait_until(|| shards.nodes[0].client().info("blocked_clients") == "1");
+        Self { waiter, watcher, subscriber }
+    }
+
+    /// Once the slot has moved.
+    fn check(mut self, proxy: &Server) {
+        converse(&mut proxy.client(), "RPUSH {b}queue job => :1");
+        converse(&mut self.waiter, r#"=> ["{b}queue", "job"]"#);
+        converse(&mut self.watcher, "EXEC => *-1 \n GET {b}other => $-1");
+        assert_eq!(self.subscriber.read_until_closed(), b"");
+    }
+}
+
+fn follows_a_half_moved_slot(node: &ServerBuilder) {
+    let shards = Shards::start(node);
     let proxy = proxy_for_cluster(&shards.nodes[0]).start();
-    let [mut client, mut waiter, mut watcher, mut subscriber] = [(); 4].map(|()| proxy.client());
+    let (mut client, bystanders) = (proxy.client(), Bystanders::start(&proxy, &shards));
     converse(&mut client, "MSET {b}gone 1 {b}left 1 => +OK");
-    converse(&mut watcher, "WATCH {b}other => +OK \n MULTI => +OK \n INCR {b}other => +QUEUED");
-    converse(&mut subscriber, r#"SSUBSCRIBE {b}news => ["ssubscribe", "{b}news", :1]"#);
-    waiter.send(["BLPOP", "{b}queue", "0"]);
-    wait_until(|| shards.nodes[0].client().info("blocked_clients") == "1");
     shards.begin_move("{b}", 0, 1);
     shards.move_key("{b}gone", 0, 1);
     converse(
@@ -52,10 +92,8 @@ fn each_kind_of_command_follows_a_slot_that_is_half_moved() {
     let refusals = || shards.nodes[0].client().run("INFO errorstats").info_field("errorstat_TRYAGAIN").is_some();
     wait_until(refusals);
     shards.finish_move("{b}", 0, 1);
-    converse(&mut client, "=> +OK \n => :11 \n RPUSH {b}queue job => :1");
-    converse(&mut waiter, r#"=> ["{b}queue", "job"]"#);
-    converse(&mut watcher, "EXEC => *-1 \n GET {b}other => $-1");
-    assert_eq!(subscriber.read_until_closed(), b"");
+    converse(&mut client, "=> +OK \n => :11");
+    bystanders.check(&proxy);
 
     // A script's own errors send nothing anywhere, and run nothing twice.
     let script = "redis.call('INCR', KEYS[1]) return redis.error_reply(ARGV[1])";
@@ -150,16 +188,11 @@ fn follows_failovers(node: &ServerBuilder) {
     let mut shards = Shards::start(node);
     let replica = shards.join(Some(0));
     let proxy = proxy_for_cluster(&shards.nodes[0]).args(["--workers", "2"]).start();
-    let role = |shards: &Shards, index: usize| shards.nodes[index].client().info("role");
 
     // A planned failover costs no command.
     Load::during(&proxy, |_| {
-        wait_until(|| {
-            _ = shards.nodes[replica].client().run("CLUSTER FAILOVER");
-            thread::sleep(Duration::from_millis(500));
-            role(&shards, replica) == "master"
-        });
-        wait_until(|| role(&shards, 0) == "slave" && shards.nodes[0].client().info("master_link_status") == "up");
+        shards.ok(replica, "CLUSTER FAILOVER");
+        wait_until(|| shards.follows(0, replica));
     });
     shards.wait_until_settled();
 
@@ -170,7 +203,7 @@ fn follows_failovers(node: &ServerBuilder) {
     let mut standby = shards.nodes[0].client();
     standby.run("READONLY");
     wait_until(|| standby.run("GET {b}once") == Value::bulk("1"));
-    shards.nodes[replica].signal("STOP");
+    freeze(&mut shards.nodes[replica]);
     writer.send(["INCR", "{b}once"]);
     shards.nodes[..replica].iter().for_each(|node| _ = node.client().run("CONFIG SET cluster-node-timeout 1500"));
     converse(&mut other, "SET {a}unharmed 1 => +OK");

@@ -3,11 +3,12 @@
 use std::collections::BTreeSet;
 use std::fs;
 use std::process::Command;
+use std::time::Duration;
 
 use ochre_testkit::{Client, Server, Value, free_port, wait_until};
 
-use crate::commands::{passes_messages, scan_all};
-use crate::{OCHRE, converse, fill, keys, ochre, pool, proxy_for_file, with_keys};
+use crate::commands::{passes_messages, scan_all, scan_watching};
+use crate::{OCHRE, converse, fill, freeze, keys, ochre, pool, proxy_for_file, with_keys};
 
 fn three() -> [Server; 3] {
     [(); 3].map(|()| ochre().start())
@@ -15,6 +16,14 @@ fn three() -> [Server; 3] {
 
 fn a_key_of(server: &Server) -> String {
     server.client().run("RANDOMKEY").text().into()
+}
+
+/// Waits for `line` in the log.
+fn reload(proxy: &mut Server, file: &str, line: &str) {
+    let before = proxy.log().matches(line).count();
+    fs::write(proxy.config_path(), file.replace("{port}", &proxy.port().to_string())).unwrap();
+    proxy.signal("HUP");
+    wait_until(|| proxy.log().matches(line).count() > before);
 }
 
 #[test]
@@ -51,7 +60,7 @@ fn a_dead_or_silent_server_fails_its_own_keys_and_gets_no_write_twice() {
     let [live, dead, silent] = servers.each_ref().map(a_key_of);
     servers[1].kill();
     wait_until(|| client.call(["GET", &dead]).to_string().starts_with("-ERR the proxy cannot reach"));
-    servers[2].signal("STOP");
+    freeze(&mut servers[2]);
     let replies = client.pipeline([["APPEND", &silent, "!"], ["APPEND", &dead, "!"], ["APPEND", &live, "!"]]);
     assert!(replies[0].to_string().ends_with("may or may not have run the command: it timed out"), "{replies:?}");
     assert_eq!((replies[1].is_error(), replies[2].integer()), (true, live.len() as i64 + 1));
@@ -89,13 +98,8 @@ fn a_server_that_keeps_failing_is_ejected_and_later_taken_back() {
 fn sighup_changes_the_pools_under_their_clients_or_else_nothing() {
     let (servers, second_port) = (three(), free_port());
     let mut proxy = proxy_for_file(&pool(&servers[..1], "")).start();
-    let (mut client, port) = (proxy.client(), proxy.port().to_string());
-    let mut reload = |file: String, line: &str| {
-        let before = proxy.log().matches(line).count();
-        fs::write(proxy.config_path(), file.replace("{port}", &port)).unwrap();
-        proxy.signal("HUP");
-        wait_until(|| proxy.log().matches(line).count() > before);
-    };
+    let mut client = proxy.client();
+    let mut reload = |file: String, line| reload(&mut proxy, &file, line);
     let second = |listen: &str| pool(&servers[2..], "").replace("pool:", "two:").replace("127.0.0.1:{port}", listen);
     let with_second = |listen: String| pool(&servers[1..2], "") + &second(&listen);
     converse(&mut client, "SET a 1 => +OK");
@@ -116,6 +120,62 @@ fn sighup_changes_the_pools_under_their_clients_or_else_nothing() {
     converse(&mut Client::connect_unix(&socket).unwrap(), "INCR a => :2");
     proxy.signal("TERM");
     assert!(proxy.wait_for_exit().success() && !socket.exists());
+}
+
+#[test]
+fn a_server_under_two_names_counts_once() {
+    let server = ochre().start();
+    let proxy = proxy_for_file(&pool([&server; 2], "")).start();
+    converse(&mut proxy.client(), "SET a 1 => +OK \n DBSIZE => :1 \n KEYS * => [\"a\"]");
+}
+
+#[test]
+fn a_scan_misses_no_key_of_the_servers_that_stay() {
+    let servers = three();
+    let mut proxy = proxy_for_file(&pool(&servers, "hash: md5")).start();
+    let (mut client, keys) = (proxy.client(), keys(3000));
+    fill(&mut client, &keys);
+    let mut samples = Some(servers.each_ref().map(|server| scan_all(&mut server.client())));
+    let found = scan_watching(&mut client, |found| {
+        let is_begun = |keys: &BTreeSet<String>| !keys.is_disjoint(found);
+        // The server that is done leaves while the second is being scanned.
+        if let Some(samples) = samples.take_if(|samples| samples.iter().filter(|keys| is_begun(keys)).count() == 2) {
+            let staying = servers.iter().zip(samples).filter(|(_, keys)| !keys.is_subset(found));
+            reload(&mut proxy, &pool(staying.map(|(server, _)| server), ""), "Reloaded");
+        }
+    });
+    assert_eq!((found.len(), samples), (keys.len(), None));
+}
+
+#[test]
+fn a_blocked_client_is_told_when_its_key_has_gone_to_another_server() {
+    let servers = [(); 2].map(|()| ochre().start());
+    let settings = "hash: md5, auto_eject_hosts: true, server_failure_limit: 1";
+    let mut proxy = proxy_for_file(&pool(&servers[..1], settings)).start();
+    let mut waiters = Vec::from_iter(keys(10).into_iter().map(|key| (proxy.client(), key)));
+    waiters.iter_mut().for_each(|(waiter, key)| waiter.send(["BLPOP", key, "0"]));
+    wait_until(|| servers[0].client().info("blocked_clients") == "10");
+    reload(&mut proxy, &pool(&servers, settings), "Reloaded");
+    for (mut waiter, key) in waiters {
+        proxy.client().call(["RPUSH", &key, "job"]);
+        let (reply, has_gone) = (waiter.read(), servers[1].client().call(["EXISTS", &key]).integer() == 1);
+        let end = if has_gone { "another server has the key now" } else { "\"job\"]" };
+        assert!(reply.to_string().ends_with(end), "{reply}");
+    }
+    assert!((1..10).contains(&servers[1].client().run("DBSIZE").integer()));
+    assert!(!proxy.log().contains("Ejecting"));
+}
+
+#[test]
+fn what_any_server_can_answer_stops_going_to_a_silent_one() {
+    let mut servers = [(); 2].map(|()| ochre().start());
+    let proxy = proxy_for_file(&pool(&servers, "")).args(["--workers", "1"]).start();
+    freeze(&mut servers[0]);
+    wait_until(|| {
+        let mut client = proxy.client();
+        client.send(["MULTI"]);
+        !client.is_silent_for(Duration::from_millis(100)) && !client.read().is_error()
+    });
 }
 
 #[test]

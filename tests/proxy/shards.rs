@@ -1,12 +1,12 @@
-//! A small cluster, whose slots the tests move by hand.
+//! A small cluster, whose slots the tests move.
 
-use ochre_testkit::{Client, Server, ServerBuilder, free_port, wait_until};
+use std::ops::{Deref, DerefMut};
+
+use ochre_testkit::{Cluster, ServerBuilder};
 
 pub(crate) struct Shards {
-    /// The primaries with slots come first.
-    pub(crate) nodes: Vec<Server>,
+    cluster: Cluster,
     builder: ServerBuilder,
-    first_bus_port: String,
 }
 
 /// Tags of a slot on each of three primaries, which are 3300, 7365 and 15495.
@@ -14,108 +14,59 @@ pub(crate) const TAGS: [&str; 3] = ["{b}", "{c}", "{a}"];
 
 impl Shards {
     pub(crate) fn start(builder: &ServerBuilder) -> Self {
-        let builder = builder.clone().args(["--cluster-enabled", "yes", "--repl-diskless-sync-delay", "0"]);
-        let builder =
-            builder.args(["--cluster-require-full-coverage", "no", "--cluster-allow-replica-migration", "no"]);
-        let mut shards = Self { nodes: Vec::new(), builder, first_bus_port: String::new() };
-        for index in 0..3 {
-            let [first, next] = [index, index + 1].map(|index| index * 16384 / 3);
-            shards.add(&[
-                &format!("CLUSTER SET-CONFIG-EPOCH {}", index + 1),
-                &format!("CLUSTER ADDSLOTSRANGE {first} {}", next - 1),
-            ]);
-        }
-        shards.wait_until_settled();
-        shards
+        let settings = ["--cluster-require-full-coverage", "no", "--cluster-allow-replica-migration", "no"];
+        let builder = builder.clone().args(settings);
+        Self { cluster: Cluster::start(&[(); 3].map(|()| builder.clone()), 3), builder }
     }
 
     /// A primary without slots, or the replica of one with.
     pub(crate) fn join(&mut self, primary: Option<usize>) -> usize {
-        let index = self.add(&[]);
+        let index = self.cluster.add(&self.builder);
+        (0..index).for_each(|other| self.meet(index, other));
+        primary.into_iter().for_each(|primary| self.replicate(index, primary));
         self.wait_until_settled();
-        if let Some(primary) = primary {
-            let (mut replica, id) = (self.nodes[index].client(), self.id(primary));
-            wait_until(|| !replica.call(["CLUSTER", "REPLICATE", &id]).is_error());
-            wait_until(|| replica.info("master_link_status") == "up");
-            for node in &self.nodes {
-                wait_until(|| node.client().call(["CLUSTER", "REPLICAS", &id]).items().len() == 1);
-            }
-        }
         index
     }
 
     pub(crate) fn on_all(&self, command: &str) {
-        for node in &self.nodes {
-            ok(&mut node.client(), command);
-        }
+        (0..self.nodes.len()).for_each(|node| self.ok(node, command));
     }
 
     pub(crate) fn begin_move(&self, tag: &str, from: usize, to: usize) {
         let slot = self.slot(tag);
-        ok(&mut self.nodes[to].client(), &format!("CLUSTER SETSLOT {slot} IMPORTING {}", self.id(from)));
-        ok(&mut self.nodes[from].client(), &format!("CLUSTER SETSLOT {slot} MIGRATING {}", self.id(to)));
+        self.ok(to, &format!("CLUSTER SETSLOT {slot} IMPORTING {}", self.ids[from]));
+        self.ok(from, &format!("CLUSTER SETSLOT {slot} MIGRATING {}", self.ids[to]));
     }
 
     pub(crate) fn move_key(&self, key: &str, from: usize, to: usize) {
-        ok(&mut self.nodes[from].client(), &format!("MIGRATE 127.0.0.1 {} {key} 0 30000", self.nodes[to].port()));
+        self.ok(from, &format!("MIGRATE 127.0.0.1 {} {key} 0 30000", self.nodes[to].port()));
     }
 
     pub(crate) fn finish_move(&self, tag: &str, from: usize, to: usize) {
-        let (slot, mut source) = (self.slot(tag), self.nodes[from].client());
-        while let [key] = source.run(&format!("CLUSTER GETKEYSINSLOT {slot} 1")).items() {
+        let slot = self.slot(tag);
+        while let [key] = self.run(from, &format!("CLUSTER GETKEYSINSLOT {slot} 1")).items() {
             self.move_key(key.text(), from, to);
         }
-        let assignment = format!("CLUSTER SETSLOT {slot} NODE {}", self.id(to));
-        ok(&mut self.nodes[to].client(), &assignment);
-        ok(&mut source, &assignment);
-    }
-
-    /// Until all nodes know each other, and agree on the slots and the epoch.
-    pub(crate) fn wait_until_settled(&self) {
-        let view = |node: &Server| {
-            let (info, nodes) = (node.client().run("CLUSTER INFO"), node.client().run("CLUSTER NODES"));
-            let is_well = info.info_field("cluster_state") == Some("ok")
-                && info.info_field("cluster_slots_ok") == Some("16384")
-                && nodes.text().lines().filter(|line| !line.contains("handshake")).count() == self.nodes.len();
-            let slots = node.client().run("CLUSTER SLOTS");
-            let owners = Vec::from_iter(slots.items().iter().map(|range| range.items()[..3].to_vec()));
-            is_well.then(|| (owners, info.info_field("cluster_current_epoch").map(str::to_owned)))
-        };
-        wait_until(|| {
-            let first = view(&self.nodes[0]);
-            first.is_some() && self.nodes[1..].iter().all(|node| view(node) == first)
-        });
-    }
-
-    fn add(&mut self, commands: &[&str]) -> usize {
-        let bus_port = free_port().to_string();
-        let node = self.builder.clone().args(["--cluster-port", &bus_port]).start();
-        commands.iter().for_each(|command| ok(&mut node.client(), command));
-        match self.nodes.first() {
-            None => self.first_bus_port = bus_port,
-            Some(first) => {
-                ok(&mut node.client(), &format!("CLUSTER MEET 127.0.0.1 {} {}", first.port(), self.first_bus_port));
-                // Gossip would take longer.
-                for other in &self.nodes[1..] {
-                    ok(&mut other.client(), &format!("CLUSTER MEET 127.0.0.1 {} {bus_port}", node.port()));
-                }
-            }
+        for node in [to, from] {
+            self.ok(node, &format!("CLUSTER SETSLOT {slot} NODE {}", self.ids[to]));
         }
-        self.nodes.push(node);
-        self.nodes.len() - 1
-    }
-
-    fn id(&self, index: usize) -> String {
-        self.nodes[index].client().run("CLUSTER MYID").text().into()
     }
 
     fn slot(&self, tag: &str) -> i64 {
-        self.nodes[0].client().call(["CLUSTER", "KEYSLOT", tag]).integer()
+        self.run(0, &format!("CLUSTER KEYSLOT {tag}")).integer()
     }
 }
 
-#[track_caller]
-fn ok(client: &mut Client, command: &str) {
-    let reply = client.run(command);
-    assert!(!reply.is_error(), "{command}: {reply}");
+impl Deref for Shards {
+    type Target = Cluster;
+
+    fn deref(&self) -> &Cluster {
+        &self.cluster
+    }
+}
+
+impl DerefMut for Shards {
+    fn deref_mut(&mut self) -> &mut Cluster {
+        &mut self.cluster
+    }
 }

@@ -19,8 +19,8 @@ pub(crate) struct Server {
     pub(crate) address: Address,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub(crate) struct ServerId(u64);
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub(crate) struct ServerId(pub(crate) u64);
 
 impl From<Address> for Server {
     fn from(address: Address) -> Self {

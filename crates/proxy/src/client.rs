@@ -23,6 +23,7 @@ use self::connection::{Admission, Login};
 use self::replies::Replies;
 use self::subscriptions::{Change, Subscriptions};
 use self::transaction::Transactions;
+use crate::address::ServerId;
 use crate::links::{LinkId, Links};
 use crate::plan::{Identity, Place, Placement, Plan};
 use crate::service::{Seat, Service};
@@ -214,12 +215,18 @@ impl Client {
         let has_ended = self.reading == Reading::Ended;
         let is_done = self.phase == Phase::Closing || (has_ended && self.is_starved);
         // An element that a blocking command took for a client that has left would be lost.
-        let is_abandoned = has_ended && self.traffic.is_blocked;
+        let is_abandoned = has_ended && self.traffic.is_blocked();
         if is_abandoned || (is_done && self.traffic.is_quiet() && self.wire.is_flushed()) {
             Flow::Ended
         } else {
             Flow::Open
         }
+    }
+
+    /// Whether it is blocked at a server that writes no longer reach. Only a node of a cluster would say so itself.
+    pub(crate) fn waits_in_vain(&self, server: ServerId, plan: &Plan) -> bool {
+        let has_left = |key: &Vec<u8>| plan.server_at(plan.place_of(key)).is_none_or(|it| it.id != server);
+        plan.slots().is_none() && plan.version != self.plan_version && self.traffic.awaited_keys.iter().any(has_left)
     }
 
     pub(crate) fn sweep(&mut self, plan: &Plan) {

@@ -12,6 +12,7 @@ mod call;
 mod class;
 mod client;
 mod cluster;
+mod cursor;
 mod links;
 mod merge;
 mod plan;

@@ -50,6 +50,10 @@ struct Purpose {
     tenancy: Tenancy,
 }
 
+/// How many identities that no client has may keep their links, for clients that connect for each request. A user without
+/// a password takes any, so one client could otherwise open links without end.
+const SPARE_IDENTITIES: usize = 256;
+
 impl Purpose {
     fn new(identity: &Arc<Identity>, server: &Server, tenancy: Tenancy) -> Self {
         Self { identity: Arc::as_ptr(identity).addr(), server: server.id, tenancy }
@@ -67,8 +71,8 @@ impl Links {
             return Arc::clone(known);
         }
         if self.identities.len() >= self.identities_limit {
-            self.identities.retain(|identity| Arc::strong_count(identity) > 1);
-            self.identities_limit = 2 * self.identities.len() + 16;
+            self.drop_unused_identities();
+            self.identities_limit = 2 * self.identities.len() + SPARE_IDENTITIES;
         }
         let identity = Arc::new(identity);
         self.identities.insert(Arc::clone(&identity));
@@ -105,5 +109,22 @@ impl Links {
         let link = self.all.remove(id)?;
         self.by_purpose.remove(&Purpose::new(&link.identity, &link.server, link.tenancy));
         Some(link)
+    }
+
+    fn drop_unused_identities(&mut self) {
+        let mut spare_links = HashMap::<_, Vec<_>>::default();
+        for (id, link) in &self.all {
+            if matches!(link.tenancy, Tenancy::Shared(_)) && link.is_idle() {
+                spare_links.entry(Arc::as_ptr(&link.identity)).or_default().push(id);
+            }
+        }
+        let mut identities = std::mem::take(&mut self.identities);
+        identities.retain(|identity| {
+            let links = spare_links.remove(&Arc::as_ptr(identity)).unwrap_or_default();
+            let is_used = Arc::strong_count(identity) > 1 + links.len();
+            links.into_iter().filter(|_| !is_used).for_each(|id| _ = self.close(id));
+            is_used
+        });
+        self.identities = identities;
     }
 }

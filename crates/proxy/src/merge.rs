@@ -2,6 +2,8 @@
 
 use ochre_resp::{Protocol, ReplyScanner, Value, encode};
 
+use crate::cursor::Cursor;
+
 /// Except for [`Merge::AnySuccess`], the first error is the whole reply.
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum Merge {
@@ -16,9 +18,9 @@ pub(crate) enum Merge {
     /// One of those that are not null.
     Random,
     AnySuccess,
-    /// One page of this server, with a cursor for the whole.
+    /// One page of one server, with a cursor for the whole.
     Scan {
-        server: usize,
+        cursor: Cursor,
         is_last: bool,
     },
     /// The version from a server's INFO, and then the proxy's own text.
@@ -34,15 +36,6 @@ pub(crate) struct Gather {
     pub(crate) parts_of_keys: Vec<u16>,
     /// For [`Merge::Info`].
     pub(crate) text: String,
-}
-
-/// A client's SCAN cursor is a server's cursor times this, plus the index of that server.
-pub(crate) const CURSOR_SERVERS: usize = 1 << 14;
-
-/// The index of a server, and its own cursor.
-pub(crate) fn split_cursor(text: &[u8]) -> Option<(usize, u64)> {
-    let cursor: u128 = str::from_utf8(text).ok()?.parse().ok()?;
-    Some(((cursor % CURSOR_SERVERS as u128) as usize, (cursor / CURSOR_SERVERS as u128).try_into().ok()?))
 }
 
 pub(crate) fn is_error(reply: &[u8]) -> bool {
@@ -112,14 +105,10 @@ impl Gather {
                     Vec::from_iter(self.answers.iter().filter(|it| !matches!(it[..], [b'_', ..] | [_, b'-', ..])));
                 out.extend_from_slice(fastrand::choice(keys).unwrap_or(first));
             }
-            Merge::Scan { server, is_last } => {
+            Merge::Scan { cursor, is_last } => {
                 let (2, mut rest) = elements(first)? else { return None };
-                let cursor = Value::parse(take_element(&mut rest)?).ok()?;
-                let cursor = match str::from_utf8(cursor.as_text()?).ok()?.parse::<u64>().ok()? {
-                    0 if is_last => 0,
-                    0 => server as u128 + 1,
-                    own => u128::from(own) * CURSOR_SERVERS as u128 + server as u128,
-                };
+                let own = Value::parse(take_element(&mut rest)?).ok()?;
+                let cursor = cursor.advance(str::from_utf8(own.as_text()?).ok()?.parse().ok()?, is_last);
                 encode::array(out, 2);
                 encode::bulk(out, cursor.to_string().as_bytes());
                 out.extend_from_slice(rest);

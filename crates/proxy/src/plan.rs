@@ -19,7 +19,7 @@ pub struct Credentials {
 pub(crate) struct Plan {
     /// Each new plan of a service has a greater one.
     pub(crate) version: u64,
-    /// Those that hold keys. The first is the *hub*, which gets pub/sub and the scripts that name no key.
+    /// Those that hold keys, each once. The first is the *hub*, which gets pub/sub and the scripts that name no key.
     pub(crate) servers: Vec<Server>,
     pub(crate) placement: Placement,
     /// How long a server may be silent while it owes a reply.
@@ -48,6 +48,9 @@ pub(crate) struct Identity {
     pub(crate) db: u32,
     pub(crate) is_resp3: bool,
 }
+
+/// As many as a cluster has slots.
+pub(crate) const MAX_SERVERS: usize = 1 << 14;
 
 impl Plan {
     #[inline]

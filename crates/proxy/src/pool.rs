@@ -5,6 +5,7 @@ mod hash;
 mod ring;
 mod yaml;
 
+use std::collections::HashMap;
 use std::time::Duration;
 
 pub use self::file::read_pools;
@@ -51,13 +52,20 @@ struct Member {
 impl Pool {
     pub(crate) fn plan(&self, is_live: impl Fn(ServerId) -> bool) -> Plan {
         let members = Vec::from_iter(self.members.iter().filter(|member| is_live(member.server.id)));
+        // One server may be listed under several names, to be split up later.
+        let (mut servers, mut indexes) = (Vec::new(), HashMap::new());
+        let places = Vec::from_iter(members.iter().map(|Member { server, .. }| {
+            *indexes.entry(server.id).or_insert_with(|| {
+                servers.push(server.clone());
+                servers.len() as u16 - 1
+            })
+        }));
         let placement = Placement::Pool {
-            ring: Ring::new(self, &members),
+            ring: Ring::new(self, &members, &places),
             credentials: self.password.clone().map(|password| Credentials { user: None, password }),
             db: self.db,
             connections: self.connections,
         };
-        let servers = members.iter().map(|member| member.server.clone()).collect();
         Plan { version: 0, servers, placement, timeout: self.timeout }
     }
 }

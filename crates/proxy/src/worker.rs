@@ -254,7 +254,7 @@ impl Worker {
         link.is_dirty = false;
         match link.flush().map(|()| link.deadline()) {
             Ok(deadline) => self.links.set_alarm(deadline),
-            Err(error) => self.fail(id, &error.to_string(), None),
+            Err(error) => self.fail(id, &error.to_string()),
         }
     }
 
@@ -278,9 +278,9 @@ impl Worker {
                         self.with_client(client, |client, cx| client.push_message(message, id, cx));
                     }
                 }
-                Ok(Some((reply, Event::Refusal))) => return self.fail(id, "it refused the greeting", Some(reply)),
-                Ok(Some((_, Event::Fault(cause)))) => return self.fail(id, cause, None),
-                Err(error) => return self.fail(id, &error.to_string(), None),
+                Ok(Some((reply, Event::Refusal))) => return self.end(id, "it refused the greeting", Some(reply)),
+                Ok(Some((_, Event::Fault(cause)))) => return self.fail(id, cause),
+                Err(error) => return self.fail(id, &error.to_string()),
             }
         }
         input.consume(input.len() - rest.len());
@@ -290,8 +290,8 @@ impl Worker {
                 link.give_back(input);
                 self.links.mark(id);
             }
-            (Ok(Flow::Ended), _) => self.fail(id, "it closed the connection", None),
-            (Err(error), _) => self.fail(id, &error.to_string(), None),
+            (Ok(Flow::Ended), _) => self.fail(id, "it closed the connection"),
+            (Err(error), _) => self.fail(id, &error.to_string()),
         }
     }
 
@@ -300,23 +300,27 @@ impl Worker {
         self.with_client(call.client, |client, cx| client.take_answer(call, answer, cx));
     }
 
+    /// Ends a link through its server's fault.
+    fn fail(&mut self, id: LinkId, cause: &str) {
+        if let Some(link) = self.links.all.get(id).filter(|link| !link.is_idle()) {
+            if self.now >= self.next_warning {
+                self.next_warning = self.now + SWEEP_PERIOD;
+                warn!("Commands failed at {}: {cause}", link.server.address);
+            }
+            self.views[link.identity.view].service.note_failure(&link.server, self.now);
+        }
+        self.end(id, cause, None);
+    }
+
     /// Closes a link, and answers its calls with the server's `refusal` or else with an error that gives the `cause`.
-    fn fail(&mut self, id: LinkId, cause: &str, refusal: Option<&[u8]>) {
+    fn end(&mut self, id: LinkId, cause: &str, refusal: Option<&[u8]>) {
         let Some(mut link) = self.links.close(id) else { return };
         let (calls, address) = (link.take_calls(), &link.server.address);
         let text = match link.is_ready() {
             true => format!("ERR the proxy lost {address}, which may or may not have run the command: {cause}"),
             false => format!("ERR the proxy cannot reach {address}: {cause}"),
         };
-        if refusal.is_none() && !calls.is_empty() {
-            if self.now >= self.next_warning {
-                self.next_warning = self.now + SWEEP_PERIOD;
-                warn!("{} commands failed at {address}: {cause}", calls.len());
-            }
-            self.views[link.identity.view].service.note_failure(&link.server, self.now);
-        } else {
-            debug!("A link to {address} has ended: {cause}");
-        }
+        debug!("A link to {address} has ended: {cause}");
         let mut error = Vec::new();
         encode::error(&mut error, text.as_bytes());
         for call in calls {
@@ -341,7 +345,7 @@ impl Worker {
             let deadlines = Vec::from_iter(self.links.all.iter().filter_map(|(id, link)| Some((id, link.deadline()?))));
             for (id, deadline) in deadlines {
                 if deadline <= self.now {
-                    self.fail(id, "it timed out", None);
+                    self.fail(id, "it timed out");
                 } else {
                     self.links.set_alarm(Some(deadline.max(self.now + ALARM_STEP)));
                 }
@@ -353,15 +357,27 @@ impl Worker {
         }
     }
 
-    /// Gives back memory and links that are not in use, and ends the links to servers that have left the plan.
+    /// Gives back memory and links that are not in use, and ends the links that the plan has left behind.
     fn sweep(&mut self) {
         for id in Vec::from_iter(self.links.all.keys()) {
             let Some(link) = self.links.all.get_mut(id) else { continue };
             link.trim();
-            let (quiet_for, plan) = (self.now - link.quiet_since, &self.views[link.identity.view].plan);
-            if quiet_for >= SWEEP_PERIOD && plan.disowns(link.server.id, matches!(link.tenancy, Tenancy::Subscriber(_)))
+            let View { plan, preferred, .. } = &mut self.views[link.identity.view];
+            let (server, quiet_for) = (link.server.id, self.now - link.quiet_since);
+            let is_quiet = quiet_for >= SWEEP_PERIOD;
+            let is_stalled = is_quiet && matches!(link.tenancy, Tenancy::Shared(_)) && !link.is_idle();
+            // Logins must not queue behind a server that has stopped, for as long as its timeout takes.
+            if is_stalled && plan.servers.get(*preferred % plan.servers.len().max(1)).is_some_and(|it| it.id == server)
             {
-                self.fail(id, "it has failed or was removed", None);
+                *preferred = (*preferred + 1) % plan.servers.len();
+            }
+            if is_quiet && plan.disowns(server, matches!(link.tenancy, Tenancy::Subscriber(_))) {
+                self.fail(id, "it has failed or was removed");
+            } else if let Tenancy::Private(client) = link.tenancy
+                && !link.is_idle()
+                && self.clients.get(client).is_some_and(|client| client.waits_in_vain(server, plan))
+            {
+                self.end(id, "another server has the key now", None);
             } else if quiet_for >= IDLE_LINK_LIFE && link.is_idle() && !link.is_pinned {
                 self.links.close(id);
             }

@@ -12,10 +12,10 @@
 //!   then fails, since it is too late for it.
 
 use std::cmp::Reverse;
-use std::collections::{HashMap, HashSet};
 use std::mem;
 use std::time::{Duration, Instant};
 
+use foldhash::{HashMap, HashSet};
 use ochre_resp::encode;
 
 use super::{Answer, Client, Context, Errand, NotYet};
@@ -29,7 +29,8 @@ use crate::plan::{Identity, Place, Placement};
 pub(super) struct Traffic {
     /// No command starts until all is quiet.
     pub(super) must_drain: bool,
-    pub(super) is_blocked: bool,
+    /// Those of the blocking command that is under way.
+    pub(super) awaited_keys: Vec<Vec<u8>>,
     calls: usize,
     request_bytes: usize,
     detours: Vec<Detour>,
@@ -77,12 +78,20 @@ impl Traffic {
         !self.must_drain && self.detours.is_empty() && self.request_bytes < REQUEST_WINDOW_BYTES
     }
 
+    #[inline]
+    pub(super) fn is_blocked(&self) -> bool {
+        !self.awaited_keys.is_empty()
+    }
+
     /// Call it when all is quiet.
     #[inline]
     pub(super) fn settle(&mut self) {
-        (self.must_drain, self.is_blocked) = (false, false);
+        self.must_drain = false;
+        if self.is_blocked() {
+            self.awaited_keys = Vec::new();
+        }
         if !self.guards.is_empty() {
-            self.guards = HashMap::new();
+            self.guards = HashMap::default();
         }
     }
 
@@ -184,7 +193,7 @@ impl Client {
         while self.traffic.calls == 0 && !self.traffic.detours.is_empty() {
             let mut detours = mem::take(&mut self.traffic.detours);
             detours.sort_by_key(|detour| (detour.call.ticket, detour.call.part));
-            let (mut busy, mut wakes_at, waiting) = (HashSet::new(), None::<Instant>, detours.len());
+            let (mut busy, mut wakes_at, waiting) = (HashSet::default(), None::<Instant>, detours.len());
             for detour in detours {
                 let is_first = if let Target::Place(place) = detour.call.target { busy.insert(place) } else { true };
                 let Some(detour) = (if is_first { self.resume(detour, cx) } else { Some(detour) }) else { continue };

@@ -7,7 +7,8 @@ use super::calls::Access;
 use super::{Client, Context, NotYet, Phase};
 use crate::call::{Call, HUB, Manner, Target};
 use crate::class::{Class, Connection, Step};
-use crate::merge::{Gather, Merge, split_cursor};
+use crate::cursor::Cursor;
+use crate::merge::{Gather, Merge};
 use crate::plan::{Place, Plan};
 
 /// Where the keys of a command are.
@@ -20,6 +21,8 @@ pub(super) enum Keys {
 
 /// Clients that can do either tell by this text that they face a single server.
 const NO_CLUSTER: &[u8] = b"ERR This instance has cluster support disabled";
+/// For a scan whose remaining servers have all left.
+const LAST_PAGE: &[u8] = b"*2\r\n$1\r\n0\r\n*0\r\n";
 
 impl Keys {
     #[inline]
@@ -142,7 +145,7 @@ impl Client {
         };
         if manner == Manner::Blocking {
             self.traffic.go_alone()?;
-            self.traffic.is_blocked = true;
+            command.for_each_key(words, |index| self.traffic.awaited_keys.push(words[index].to_vec()));
         } else if let Target::Place(place) = target {
             self.traffic.pass_guard(place, access)?;
             if matches!(keys, Keys::Together(_)) {
@@ -208,13 +211,19 @@ impl Client {
 
     fn scan(&mut self, words: &[&[u8]], cx: &mut Context<'_>) -> Result<(), NotYet> {
         self.traffic.go_alone()?;
-        let servers = cx.plan.servers.len();
-        let Some((server, cursor)) = split_cursor(words[1]).filter(|&(server, _)| server < servers.max(1)) else {
+        let Some(given) = Cursor::parse(words[1]) else {
             self.refuse("ERR invalid cursor");
             return Ok(());
         };
-        let ticket = self.replies.reserve_for(Gather::new(Merge::Scan { server, is_last: server + 1 >= servers }, 1));
-        let cursor = cursor.to_string();
+        let mut remainder = given.remainder(cx.plan);
+        // Without any server, the call gets the error for that.
+        let Some((server, cursor)) = remainder.next().or(cx.plan.servers.is_empty().then_some((0, given))) else {
+            self.reply(|out| out.extend_from_slice(LAST_PAGE));
+            return Ok(());
+        };
+        let is_last = remainder.next().is_none();
+        let ticket = self.replies.reserve_for(Gather::new(Merge::Scan { cursor, is_last }, 1));
+        let cursor = cursor.own.to_string();
         let words = [&[words[0], cursor.as_bytes()], &words[2..]].concat();
         self.send_words(Call::new(self.id, ticket, Target::Server(server)), &words, cx);
         Ok(())

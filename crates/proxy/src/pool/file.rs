@@ -7,14 +7,17 @@ use super::ring::Distribution;
 use super::yaml::{self, Content, FileError, Node};
 use super::{Ejection, Member, Pool};
 use crate::address::Address;
+use crate::plan::MAX_SERVERS;
 
-/// A SCAN cursor has room for this many.
-const MAX_SERVERS: usize = crate::merge::CURSOR_SERVERS;
 /// A server's name leaves out this port, memcached's.
 const UNNAMED_PORT: u16 = 11211;
 const SWITCH: [(&str, bool); 2] = [("true", true), ("false", false)];
 
 pub fn read_pools(text: &str) -> Result<Vec<Pool>, FileError> {
+    pools(text).map_err(|error| error.naming_no_break_space(text))
+}
+
+fn pools(text: &str) -> Result<Vec<Pool>, FileError> {
     let entries = match yaml::parse(text)? {
         Some(Node { content: Content::Map(entries), .. }) if !entries.is_empty() => entries,
         other => return Err(FileError::new(other.map_or(1, |node| node.line), "the name of a pool is expected")),
@@ -226,6 +229,11 @@ alpha:
             ("6379:1 second", "6379:0", "line 7: servers: \"10.0.0.1:6379:0\" is not HOST:PORT:WEIGHT"),
             ("second", "third", "line 6: servers: two are named \"third\""),
             ("10.0.0.1:6379:1 second", "[[[[x]]]]", "line 7: a plain value is expected"),
+            (
+                "listen: ",
+                "listen:\u{a0}",
+                "line 3: mapping values are not allowed in this context; line 2 has a no-break",
+            ),
             (CLEAN, "", "line 1: the name of a pool is expected"),
             (CLEAN, &twice, "line 10: the pools \"alpha\" and \"beta\" both listen on /run/alpha.sock"),
         ] {

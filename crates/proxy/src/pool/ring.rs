@@ -32,8 +32,8 @@ impl Distribution {
 }
 
 impl Ring {
-    /// The weights must add up to less than 2³².
-    pub(super) fn new(pool: &Pool, members: &[&Member]) -> Self {
+    /// The weights must add up to less than 2³². `places` has the index of each member's server.
+    pub(super) fn new(pool: &Pool, members: &[&Member], places: &[u16]) -> Self {
         let total_weight: u32 = members.iter().map(|member| member.weight).sum();
         let (mut arcs, mut weight_so_far) = (Vec::new(), 0);
         for (index, member) in (0..).zip(members) {
@@ -52,10 +52,11 @@ impl Ring {
             }
         }
         arcs.sort_unstable();
+        arcs.iter_mut().for_each(|(_, index)| *index = places[usize::from(*index)]);
         Self { hash: pool.hash, tag: pool.hash_tag, distribution: pool.distribution, arcs }
     }
 
-    /// An index among the members. With no member it is zero.
+    /// An index among the servers. With no member it is zero.
     #[inline]
     pub(crate) fn server_of(&self, key: &[u8]) -> u16 {
         let Some(&(last, _)) = self.arcs.last() else { return 0 };

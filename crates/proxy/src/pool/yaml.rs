@@ -30,6 +30,14 @@ impl FileError {
     pub(super) fn new(line: usize, reason: impl Into<String>) -> Self {
         Self { line, reason: reason.into() }
     }
+
+    /// One that was pasted from a web page cannot be seen, and is taken for a part of a word.
+    pub(super) fn naming_no_break_space(mut self, text: &str) -> Self {
+        if let Some(index) = text.lines().position(|line| line.contains('\u{a0}')) {
+            self.reason += &format!("; line {} has a no-break space, which is no space in YAML", index + 1);
+        }
+        self
+    }
 }
 
 /// The one document in `text`, if there is any.
