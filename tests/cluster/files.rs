@@ -70,13 +70,30 @@ fn the_role_is_in_nodes_conf_and_never_in_the_configuration() {
 }
 
 #[test]
-fn a_node_takes_the_free_slots_in_which_it_has_keys() {
-    let mut server = ochre().start();
-    server.client().run("MSET a 1 b 2");
-    server.client().run("SAVE");
-    server.kill();
-    server.restart(&["--cluster-enabled", "yes", "--cluster-port", &free_port().to_string()]);
-    assert!(server.client().run("CLUSTER NODES").text().ends_with("connected 3300 15495\n"));
+fn keys_in_slots_that_are_not_the_nodes_own_fare_as_in_redis() {
+    let Some(redis) = redis() else { return };
+    let [own, other] = ["a", "b"].map(|letter| letter.repeat(40));
+    let [ours, theirs] = [ochre(), redis].map(|program| {
+        let mut server = program.start();
+        // One is in a slot of its own, one in another node's, one in a slot that it imports, and one in a free slot.
+        server.client().run("MSET b 1 c 2 d 3 a 4");
+        server.client().run("SAVE");
+        server.kill();
+        let lines = [
+            format!("{own} 127.0.0.1:1@2 myself,master - 0 0 1 connected 0-4000 [11298-<-{other}]\n"),
+            format!("{other} :0@0 master,noaddr - 0 0 2 disconnected 4001-12000\n"),
+        ];
+        fs::write(server.dir().join("nodes.conf"), lines.concat()).unwrap();
+        server.restart(&["--cluster-enabled", "yes", "--cluster-port", &free_port().to_string()]);
+        let mut client = server.client();
+        wait_until(|| client.run("DBSIZE") == Value::Integer(3));
+        let keys =
+            [3300, 7365, 11298, 15495].map(|slot| client.run(&format!("CLUSTER COUNTKEYSINSLOT {slot}")).integer());
+        let nodes = client.run("CLUSTER NODES");
+        let line = nodes.text().lines().find(|line| line.starts_with(&own)).unwrap();
+        (keys, line.split_once("connected").unwrap().1.to_owned())
+    });
+    assert_eq!(ours, theirs);
 }
 
 #[test]

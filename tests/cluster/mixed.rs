@@ -1,5 +1,8 @@
 //! One cluster of ochre's nodes and those of Redis or Valkey.
 
+use std::collections::BTreeSet;
+use std::net::TcpListener;
+
 use ochre_testkit::{Authority, Client, Cluster, Peer, Server, Value, free_port, wait_until};
 
 use crate::load::Writers;
@@ -94,4 +97,33 @@ fn the_bus_runs_over_tls_and_wants_a_certificate() {
     }
     assert!(Client::connect_tls(cluster.bus_port(0), &anonymous).unwrap().try_call(["PING"]).is_err());
     wait_until(|| cluster.nodes[0].log().contains("it sent no certificate"));
+}
+
+#[test]
+fn primaries_that_meet_in_one_epoch_each_get_their_own() {
+    let Some(redis) = redis() else { return };
+    let mut cluster = Cluster::apart(&[ochre(), redis.clone(), ochre(), redis]);
+    for node in 0..4 {
+        cluster.ok(node, &format!("CLUSTER ADDSLOTSRANGE {} {}", 4096 * node, 4096 * node + 4095));
+        cluster.meet(node, (node + 1) % 4);
+    }
+    wait_until(|| BTreeSet::from_iter((0..4).map(|node| cluster.info(node, "cluster_my_epoch"))).len() == 4);
+    cluster.wait_until_settled();
+}
+
+#[test]
+fn clients_and_nodes_are_sent_to_an_announced_address() {
+    let Some(redis) = redis() else { return };
+    for programs in [[ochre(), redis.clone()], [redis, ochre()]] {
+        let cluster = Cluster::start(&programs, 2);
+        let gateway = TcpListener::bind("127.0.0.1:0").unwrap();
+        gateway.set_nonblocking(true).unwrap();
+        let (port, bus_port) = (free_port(), gateway.local_addr().unwrap().port());
+        let ports = format!("cluster-announce-port {port} cluster-announce-bus-port {bus_port}");
+        cluster.ok(0, &format!("CONFIG SET cluster-announce-ip localhost {ports}"));
+        let address = format!("localhost:{port}@{bus_port}");
+        wait_until(|| (0..2).all(|viewer| cluster.line(viewer, 0).unwrap()[1] == address));
+        assert_eq!(cluster.run(1, "GET b").text(), format!("MOVED 3300 localhost:{port}"));
+        wait_until(|| gateway.accept().is_ok());
+    }
 }

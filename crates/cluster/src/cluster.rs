@@ -276,5 +276,9 @@ impl Cluster {
             self.settings = settings;
             self.touch();
         }
+        if !is_same {
+            // Only a ping changes an address, and gossip can put the next one off for minutes.
+            Vec::from_iter(self.record.nodes.others().map(|(key, _)| key)).into_iter().for_each(|key| self.ping(key));
+        }
     }
 }

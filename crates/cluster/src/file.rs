@@ -121,7 +121,8 @@ impl Record {
         }
         let link = if key == ME || node.outbound.is_some() { "connected" } else { "disconnected" };
         let epoch = self.nodes[self.nodes.head(key)].config_epoch;
-        write!(out, " {} {} {epoch} {link}{}", node.pinged_at.unwrap_or(0), node.answered_at, node.slots)?;
+        let slots = if audience == Audience::File { node.claimed() } else { node.slots.clone() };
+        write!(out, " {} {} {epoch} {link}{slots}", node.pinged_at.unwrap_or(0), node.answered_at)?;
         if key == ME {
             let mut marks = BTreeMap::from_iter(self.importing.iter().map(|(slot, from)| (slot, ('<', from))));
             marks.extend(self.migrating.iter().map(|(slot, to)| (slot, ('>', to))));

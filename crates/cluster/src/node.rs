@@ -138,6 +138,12 @@ impl Node {
         !self.slots.is_empty()
     }
 
+    /// The slots that it is known to claim under its `config_epoch`. Only these are passed on, stored or inherited: any
+    /// other could win, under that epoch, against its true owner, which would delete its keys.
+    pub(crate) fn claimed(&self) -> SlotSet {
+        self.slots.without(&self.disowned)
+    }
+
     pub(crate) fn has_failed(&self) -> bool {
         matches!(self.health, Health::Failed { .. })
     }

@@ -68,6 +68,8 @@ impl SlotSet {
     pub(crate) fn without(&self, other: &Self) -> Self {
         if self.is_empty() || self == other {
             return Self::default();
+        } else if other.is_empty() {
+            return self.clone();
         }
         let (own, other) = (self.words(), other.words());
         Self::of_words(std::array::from_fn(|index| own[index] & !other[index]))

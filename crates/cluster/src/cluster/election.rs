@@ -81,10 +81,15 @@ impl Cluster {
     }
 
     pub(super) fn count_vote(&mut self, sender: Key, vote_epoch: u64) {
-        let (quorum, voter) = (self.quorum(), &self.record.nodes[sender]);
+        // After a stall of this process, a vote may be read when the primary has long gone on with its writes.
+        self.review_request();
+        self.review_election();
+        let (quorum, nodes) = (self.quorum(), &self.record.nodes);
         let Some(Election::Asking { epoch, voters, .. }) = &mut self.election else { return };
-        if voter.is_voter() && vote_epoch == *epoch && !voters.contains(&voter.id) {
-            voters.push(voter.id);
+        if vote_epoch == *epoch && !voters.contains(&nodes[sender].id) {
+            voters.push(nodes[sender].id);
+            // One that has been replaced since it voted must not count beside its successor.
+            voters.retain(|id| nodes.find(id).is_some_and(|key| nodes[key].is_voter()));
             if voters.len() >= quorum {
                 self.promote(vote_epoch);
             }
@@ -105,10 +110,10 @@ impl Cluster {
             }
             Err(cause) => {
                 self.note(format!("Not voting for {} in epoch {epoch}: {cause}", self.record.nodes[candidate]));
-                self.record.nodes[candidate]
-                    .outbound
-                    .into_iter()
-                    .for_each(|it| self.correct(it, candidate, &request.claim));
+                // It may have missed its own primary's last epoch, which that can no longer tell it.
+                if let Some(link) = self.record.nodes[candidate].outbound {
+                    self.tell_of_newer_owner(link, &request.claim.slots, request.claim.config_epoch);
+                }
             }
         }
     }

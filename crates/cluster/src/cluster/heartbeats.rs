@@ -182,9 +182,10 @@ impl Cluster {
         if is_down {
             return;
         }
-        // Another node's word that it is well saves a ping.
+        // Another node's word that it is well saves a ping, but only its own pong clears a failure.
         let (node, answered_at) = (&mut self.record.nodes[key], 1000 * Millis::from(entry.answered_at_seconds));
-        if node.pinged_at.is_none() && node.reports.is_empty() && answered_at <= self.now + CLOCK_SLACK {
+        let is_above_doubt = node.health == Health::Fine && node.pinged_at.is_none() && node.reports.is_empty();
+        if is_above_doubt && answered_at <= self.now + CLOCK_SLACK {
             node.answered_at = node.answered_at.max(answered_at);
         }
         if node.health != Health::Fine && has_address {

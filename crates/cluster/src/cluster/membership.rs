@@ -100,7 +100,7 @@ impl Cluster {
         match self.record.nodes.find(&id) {
             Some(known) => {
                 self.remove_node(key);
-                if known != ME {
+                if known != ME && known != key {
                     self.relocate(known, address);
                 }
                 false

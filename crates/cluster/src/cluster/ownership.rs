@@ -92,7 +92,7 @@ impl Cluster {
         let Some(primary) = self.me().primary() else { return };
         self.set_role(ME, Role::Primary);
         self.record.nodes[ME].config_epoch = epoch;
-        self.record.nodes[primary].slots.clone().iter().for_each(|slot| self.assign(slot, Some(ME)));
+        self.record.nodes[primary].claimed().iter().for_each(|slot| self.assign(slot, Some(ME)));
         self.abandon_failovers();
         self.note(format!("This node has replaced {} in epoch {epoch}", self.record.nodes[primary]));
     }
@@ -106,7 +106,7 @@ impl Cluster {
             }
             (Some(known), None) if !claim.is_replica => {
                 claim.config_epoch < nodes[known].config_epoch
-                    && claim.slots.iter().any(|it| nodes[known].slots.contains(it))
+                    && claim.slots.without(&nodes[known].claimed()) != claim.slots
             }
             _ => false,
         }
@@ -139,20 +139,17 @@ impl Cluster {
 
     /// Tells a node that stands for slots under an old epoch who has them now.
     pub(super) fn correct(&mut self, link: LinkId, sender: Key, claim: &Claim) {
-        let nodes = &self.record.nodes;
         let head = claim.primary.and_then(|id| self.member(&id)).unwrap_or(sender);
-        let Some(owner) = self.newer_owner(&claim.slots.without(&nodes[head].slots), claim.config_epoch) else {
-            return;
-        };
-        let (node, stored) = (&nodes[owner], self.store.claim());
+        self.tell_of_newer_owner(link, &claim.slots.without(&self.record.nodes[head].slots), claim.config_epoch);
+    }
+
+    pub(super) fn tell_of_newer_owner(&mut self, link: LinkId, slots: &SlotSet, epoch: u64) {
+        let Some(owner) = self.newer_owner(slots, epoch) else { return };
+        let (node, stored) = (&self.record.nodes[owner], self.store.claim());
         let body = match owner {
             ME if stored.is_replica => return,
             ME => Body::Update { owner: stored.id, config_epoch: stored.config_epoch, slots: stored.slots.clone() },
-            _ => Body::Update {
-                owner: node.id,
-                config_epoch: node.config_epoch,
-                slots: node.slots.without(&node.disowned),
-            },
+            _ => Body::Update { owner: node.id, config_epoch: node.config_epoch, slots: node.claimed() },
         };
         self.send(vec![link], self.message(body));
     }
@@ -174,16 +171,20 @@ impl Cluster {
         self.set_role(key, Role::Primary);
         self.set_epoch(key, epoch);
         let node = &mut self.record.nodes[key];
-        if epoch == node.config_epoch {
-            node.disowned = node.slots.without(slots);
+        let (gained, is_current) = (slots.without(&node.slots), epoch == node.config_epoch);
+        if is_current && std::mem::replace(&mut node.disowned, node.slots.without(slots)) != node.disowned {
+            self.save();
         }
         let (mut has_robbed_head, mut lost) = (false, Vec::new());
-        for slot in slots.without(&node.slots).iter() {
+        for slot in gained.iter() {
             let owner = self.owner(slot);
             if owner.is_none_or(|owner| self.yields(owner, slot, epoch)) {
                 has_robbed_head |= owner == Some(head);
                 lost.extend((owner == Some(ME)).then_some(slot));
                 self.assign(slot, Some(key));
+                if !is_current {
+                    self.record.nodes[key].disowned.insert(slot);
+                }
             }
         }
         if let Some(former) =
@@ -193,7 +194,8 @@ impl Cluster {
             others.filter(|other| **other == former).for_each(|other| *other = key);
         }
         self.note_rival(epoch);
-        if has_robbed_head && !self.record.nodes[head].is_voter() && (is_sibling || self.settings.allows_migration) {
+        let has_emptied_head = has_robbed_head && self.record.nodes[head].claimed().is_empty();
+        if has_emptied_head && (is_sibling || self.settings.allows_migration) {
             // The keys stay, since they may be all that a partial resync needs.
             self.follow(key);
         } else if !lost.is_empty() {
@@ -210,7 +212,9 @@ impl Cluster {
             if !self.record.nodes[heir].is_voter() {
                 self.set_epoch(heir, claim.config_epoch);
             }
-            slots.iter().filter(|&slot| claim.slots.contains(slot)).for_each(|slot| self.assign(slot, Some(heir)));
+            if claim.config_epoch >= self.record.nodes[heir].config_epoch {
+                slots.iter().filter(|&slot| claim.slots.contains(slot)).for_each(|slot| self.assign(slot, Some(heir)));
+            }
         }
         self.set_role(key, Role::Replica(primary));
         // Replicas form no chains.

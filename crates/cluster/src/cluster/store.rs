@@ -60,7 +60,7 @@ impl Receipt {
             primary: me.primary().map(|_| head.id),
             current_epoch: record.current_epoch,
             config_epoch: head.config_epoch,
-            slots: head.slots.clone(),
+            slots: head.claimed(),
         };
         Self { revision, claim, shard: head.shard, last_vote_epoch: record.last_vote_epoch }
     }

@@ -34,8 +34,8 @@ impl Cluster {
         })
     }
 
-    /// Call this once the data is loaded. So that no key is out of reach, a primary takes each slot in which it has keys
-    /// and which has no owner, and marks any other as importing, for `redis-cli --cluster fix` to settle.
+    /// Call this once the data is loaded. A primary takes each slot in which it has keys and which has no owner. Its keys in
+    /// another node's slot go, unless it is importing that: they are left over from a move, and could come back to life.
     pub fn account_for(&mut self, now: Millis, keys: &mut dyn Keys, actions: &mut Vec<Action>) {
         self.act(now, actions, |this| {
             if this.me().is_replica() || keys.is_empty() {
@@ -44,14 +44,18 @@ impl Cluster {
             let is_foreign = |slot: &u16| this.owner(*slot) != Some(ME) && !this.record.importing.contains_key(slot);
             let strays = SlotSet::from_iter((0..SLOTS).filter(is_foreign).filter(|&slot| keys.has_any_in(slot)));
             let strays = strays.without(&this.lost_slots);
+            let free = strays.iter().filter(|&slot| this.owner(slot).is_none()).count();
             for slot in strays.iter() {
                 match this.owner(slot) {
-                    Some(owner) => _ = this.record.importing.insert(slot, owner),
+                    Some(_) => this.drop_keys_of(slot),
                     None => this.assign(slot, Some(ME)),
                 }
             }
             if !strays.is_empty() {
-                this.note(format!("There are keys in {} slots that this node did not have", strays.len()));
+                let foreign = strays.len() - free;
+                this.note(format!(
+                    "This node takes {free} free slots in which it has keys, and deletes its keys in {foreign} of others"
+                ));
                 this.touch();
             }
         });
@@ -119,9 +123,9 @@ impl Cluster {
             _ => return Err("Invalid CLUSTER SETSLOT action or number of arguments. Try CLUSTER HELP".into()),
         }
         self.touch();
-        // A reshard sends SETSLOT to every primary for every slot, and only the slot's owner need wait for its disk. After
-        // a crash, the others learn of the slot from that node, or from the keys that they have in it.
-        if self.owner(slot) == Some(ME) || is_own && !was_migrating {
+        // A reshard sends SETSLOT to every primary for every slot, and only those that are to have keys in it need wait for
+        // their disks. After a crash, the others learn of the slot from its owner.
+        if self.owner(slot) == Some(ME) || self.record.importing.contains_key(&slot) || is_own && !was_migrating {
             self.promise();
         }
         Ok(())
