@@ -1,6 +1,8 @@
 //! Failures and failovers among ochre's nodes.
 
-use ochre_testkit::{Cluster, Value, wait_until};
+use std::thread;
+
+use ochre_testkit::{Cluster, Server, Value, wait_until};
 
 use crate::load::Writers;
 use crate::{fail_over, hand_over, ochre, times};
@@ -85,4 +87,20 @@ fn a_primary_drops_the_keys_of_a_slot_that_it_loses() {
     wait_until(|| [0, 2].map(|node| cluster.run(node, "DBSIZE").integer()) == [1, 1]);
     cluster.wait_until_settled();
     assert!(cluster.client().run("GET b").is_null());
+}
+
+#[test]
+fn a_write_that_meets_a_failover_is_served_or_redirected() {
+    let mut cluster = Cluster::start(&times(2, &ochre()), 1);
+    let writers = [0, 1].map(|node| {
+        let mut client = cluster.nodes[node].client();
+        thread::spawn(move || {
+            while let Ok(reply) = client.try_call(["SET", "b", "1"]).map(|reply| reply.value) {
+                assert!(!reply.is_error() || reply.text().starts_with("MOVED"), "{reply}");
+            }
+        })
+    });
+    (0..10).for_each(|round| hand_over(&mut cluster, round % 2, 1 - round % 2));
+    cluster.nodes.iter_mut().for_each(Server::kill);
+    writers.into_iter().for_each(|writer| writer.join().unwrap());
 }

@@ -166,7 +166,15 @@ impl Settings {
         let version = engine.hot.config_version.load(Ordering::Acquire);
         // Before the role and the routes, so that a term is never seen with older ones.
         let term = engine.term();
-        let (config, users) = (engine.config(), engine.users());
+        // The role and the routes must be of one moment, or a write could be sent to a replica's refusal.
+        let (config, routes) = loop {
+            let config = engine.config();
+            let routes = engine.routes.lock().clone();
+            if Arc::ptr_eq(&config, &engine.config()) {
+                break (config, routes);
+            }
+        };
+        let users = engine.users();
         let thresholds = [
             u64::try_from(config.slowlog_log_slower_than).ok().map(Duration::from_micros),
             Some(Duration::from_millis(config.latency_monitor_threshold)).filter(|threshold| !threshold.is_zero()),
@@ -175,7 +183,7 @@ impl Settings {
         Self {
             version,
             standing,
-            routes: engine.routes.lock().clone(),
+            routes,
             memory_limit,
             guards_writes: memory_limit != 0 || standing.is_replica,
             needs_login: !users.default_user().is_open(),

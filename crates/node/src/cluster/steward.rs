@@ -42,13 +42,21 @@ impl Driver {
         };
         let (mut applied, routes) = (self.applied.lock(), routes(&duties));
         duties.lost_slots.iter().filter_map(Slot::new).for_each(|slot| barrier.drop_slot(slot));
+        let take_role = |barrier: &mut Barrier<'_, '_>| {
+            if duties.primary != self.engine.config().replicaof {
+                let replication = self.engine.attached_replication().expect("a server has replication");
+                replication.follow(barrier, duties.primary.clone());
+            }
+        };
+        // A request may be refused before it locks, so a replica must never have slots, or it would answer READONLY.
+        if duties.primary.is_none() {
+            take_role(barrier);
+        }
         if routes != applied.routes || !duties.lost_slots.is_empty() {
             applied.routes = routes.clone();
             barrier.set_routes(routes);
         }
-        if duties.primary != self.engine.config().replicaof {
-            self.engine.attached_replication().expect("a server has replication").follow(barrier, duties.primary);
-        }
+        take_role(barrier);
         if duties.pause != applied.pause.as_ref().map(|pause| pause.0) {
             applied.pause = duties.pause.map(|failover| (failover, barrier.stop_writes(&self.engine)));
             applied.is_pause_new = applied.pause.is_some();
