@@ -6,9 +6,11 @@
 
 pub mod acl;
 pub mod aof;
+pub mod bus;
 pub mod cmsgpack;
 pub mod config;
 pub mod hyperloglog;
+pub mod nodes;
 pub mod packing;
 pub mod rdb;
 pub mod reply;
@@ -74,5 +76,5 @@ mod tests {
         )+};
     }
 
-    seeds_are_accepted!(aof, cmsgpack, config, hyperloglog, packing, rdb, reply, resp);
+    seeds_are_accepted!(aof, bus, cmsgpack, config, hyperloglog, nodes, packing, rdb, reply, resp);
 }
