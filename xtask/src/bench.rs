@@ -67,7 +67,7 @@ enum Section {
     Scaling,
     /// What a background save costs the clients, and how long saving and loading take
     Persistence,
-    /// How long writes stop when a primary under sentinels is killed
+    /// How long writes stop when a primary is killed, under sentinels and in a cluster
     Failover,
     /// Whether a replica keeps up with its primary, and how long a full sync takes
     Replication,
