@@ -149,11 +149,11 @@ impl SlotMigration {
 
     /// The target has said that it has taken over.
     pub fn hand_over(&self, barrier: &mut Barrier<'_, '_>) -> Result<(), String> {
-        let cluster = barrier.db.engine.cluster().expect("only a cluster moves slots");
-        let id = Some(cluster.id());
-        // The bus may have been faster.
-        let slots = Vec::from_iter(self.slots.iter().filter(|&slot| cluster.owner_of(slot) == id));
-        if slots.is_empty() { Ok(()) } else { cluster.transfer(barrier, &slots, self.target.as_bytes()) }
+        let (engine, slots) = (barrier.db.engine, Vec::from_iter(self.slots.iter()));
+        let cluster = engine.cluster().expect("only a cluster moves slots");
+        // If the bus was faster this fails, but it still brings the routes up to date before the pause ends.
+        let outcome = cluster.transfer(barrier, &slots, self.target.as_bytes());
+        if self.is_owned(engine) { outcome } else { Ok(()) }
     }
 
     /// Says whether it did. Once the target may have taken over, only its answer counts.
