@@ -138,15 +138,33 @@ fn a_move_that_is_cancelled_or_fails_leaves_all_with_the_source() {
             .text()
             .contains("already migrating slot 5000")
     );
+    let back = cluster.run(1, &format!("CLUSTER MIGRATESLOTS SLOTSRANGE 9000 9000 NODE {}", cluster.ids[0]));
+    assert!(back.text().contains("one direction at a time"));
     cluster.ok(0, "CLUSTER CANCELSLOTMIGRATIONS");
     check(&cluster, "cancelled");
+
+    for (disturb, cause) in [
+        ("CANCELSLOTMIGRATIONS".into(), "cancelled"),
+        (format!("SETSLOT 9 IMPORTING {}", cluster.ids[0]), "key by key"),
+    ] {
+        cluster.ok(0, "CONFIG SET rdb-key-save-delay 2000");
+        start(&cluster, 0, 1, "0 5000");
+        wait_until(|| latest(&cluster, 1, "state") == "receiving");
+        cluster.ok(1, &format!("CLUSTER {disturb}"));
+        check(&cluster, "failed");
+        assert!(latest(&cluster, 1, "message").contains(cause));
+    }
+    cluster.ok(1, "CLUSTER SETSLOT 9 STABLE");
 
     cluster.ok(0, "CONFIG SET rdb-key-save-delay 0");
     let used: u64 = cluster.nodes[1].client().info("used_memory").parse().unwrap();
     cluster.ok(1, &format!("CONFIG SET maxmemory {}", used + (4 << 20)));
-    start(&cluster, 0, 1, "0 5000");
-    check(&cluster, "failed");
-    assert!(latest(&cluster, 1, "message").starts_with("OOM"));
+    for policy in ["noeviction", "allkeys-lru"] {
+        cluster.ok(1, &format!("CONFIG SET maxmemory-policy {policy}"));
+        start(&cluster, 0, 1, "0 5000");
+        check(&cluster, "failed");
+        assert!(latest(&cluster, 1, "message").starts_with("OOM"));
+    }
     cluster.ok(1, "CONFIG SET maxmemory 0");
 
     // The commit cannot be in time for a pause of no length.
@@ -167,6 +185,24 @@ fn a_move_that_is_cancelled_or_fails_leaves_all_with_the_source() {
     cluster.ok(0, "CONFIG SET rdb-key-save-delay 0");
     start(&cluster, 0, 1, "0 5000");
     assert_eq!((outcome(&cluster, 0), keys(&cluster, 1)), ("success".into(), 300));
+}
+
+#[test]
+fn an_importer_has_no_more_rights_than_its_user_and_stays_in_its_slots() {
+    let cluster = Cluster::start(&times(2, &ochre()), 2);
+    cluster.ok(1, "ACL SETUSER app on nopass ~{b}app:* +@all");
+    cluster.ok(1, "SET a kept");
+    for (line, refusal) in
+        [("SET {b}other 1", "NOPERM"), ("FLUSHALL", "ERR"), ("DEL a", "ERR"), ("EVAL return 1 {b}app:1", "ERR")]
+    {
+        wait_until(|| latest(&cluster, 1, "state") != "receiving");
+        let mut client = cluster.nodes[1].client();
+        for line in ["AUTH app any", &format!("CLUSTER IMPORTSLOTS BEGIN name {} {SLOT} {SLOT}", cluster.ids[0])] {
+            assert_eq!(client.run(line).text(), "OK");
+        }
+        assert!(client.run(line).text().starts_with(refusal), "{line}");
+    }
+    assert_eq!(cluster.run(1, "GET a").text(), "kept");
 }
 
 #[test]

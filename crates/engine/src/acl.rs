@@ -112,7 +112,7 @@ impl State {
         fn follow(state: &mut State, users: &Users) {
             state.users_version = users.version;
             match users.successor(&state.user) {
-                _ if state.is_replaying => {}
+                _ if state.is_replaying && state.import.is_none() => {}
                 Some(user) => state.become_user(user),
                 None => {
                     state.become_user(&Arc::new(state.user.without_rights()));

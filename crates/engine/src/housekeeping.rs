@@ -149,7 +149,9 @@ impl Housekeeper {
             let is_waiting = details.is_subscribed() || details.is_blocked() || details.is_monitor;
             if now_ms - details.active_ms > timeout_ms && !is_waiting && details.part == Part::Client {
                 drop(details);
-                client.kill(&self.engine);
+                if !self.engine.is_importer(&client) {
+                    client.kill(&self.engine);
+                }
             }
         }
     }

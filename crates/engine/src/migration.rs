@@ -13,16 +13,21 @@
 //! The pause begins after that last answer and lasts at least twice as long, so no commit can land after its end.
 
 use std::collections::VecDeque;
+use std::mem;
 use std::sync::{Arc, Weak};
 use std::time::Duration;
 
 use parking_lot::Mutex;
 
+use crate::args::Args;
 use crate::client::Client;
+use crate::command::Command;
+use crate::context::Context;
 use crate::engine::Engine;
+use crate::error::CommandError;
 use crate::key::{SLOTS, Slot};
 use crate::replication::Barrier;
-use crate::routing::{Fate, Route};
+use crate::routing::{Fate, Route, Routes};
 
 /// One move, on either of its two nodes.
 pub struct SlotMigration {
@@ -61,6 +66,8 @@ pub(crate) struct Progress {
     /// When the target last answered, in Unix milliseconds and on the monotonic clock.
     pub(crate) answered: (i64, Duration),
     pub(crate) waiting_bytes: u64,
+    /// Whether the target has given up its copy. Its slots may be arriving from another move by now.
+    is_abandoned: bool,
 }
 
 /// The newest first.
@@ -85,7 +92,7 @@ impl SlotSet {
 
     /// Says whether it is new.
     pub(crate) fn insert(&mut self, slot: Slot) -> bool {
-        !std::mem::replace(&mut self.0[usize::from(slot.number())], true)
+        !mem::replace(&mut self.0[usize::from(slot.number())], true)
     }
 }
 
@@ -117,7 +124,8 @@ impl MigrationPhase {
 impl Progress {
     pub(crate) fn new(phase: MigrationPhase, engine: &Engine) -> Self {
         let (now_ms, message) = (engine.read_clock_ms(), String::new());
-        Self { phase, message, updated_ms: now_ms, answered: (now_ms, engine.host.monotonic_time()), waiting_bytes: 0 }
+        let answered = (now_ms, engine.host.monotonic_time());
+        Self { phase, message, updated_ms: now_ms, answered, waiting_bytes: 0, is_abandoned: false }
     }
 }
 
@@ -164,10 +172,27 @@ impl SlotMigration {
     /// Call this when the source's connection writes no more.
     pub(crate) fn end_import(&self, engine: &Engine, message: &str) {
         self.stop(engine, MigrationPhase::Failed, message);
-        if self.progress.lock().phase != MigrationPhase::Succeeded {
+        let mut progress = self.progress.lock();
+        if progress.phase != MigrationPhase::Succeeded && !mem::replace(&mut progress.is_abandoned, true) {
             let arriving = self.slots.iter().filter(|&slot| engine.fates.is(slot, Fate::Arriving));
             arriving.for_each(|slot| engine.fates.set(slot, Fate::Doomed));
         }
+    }
+
+    /// Ends an import from outside its connection, which runs nothing more once a new term has begun. Call this inside a barrier.
+    pub(crate) fn abort_import(&self, engine: &Engine, phase: MigrationPhase, message: &str) {
+        self.stop(engine, phase, message);
+        if self.check().is_err() {
+            self.importer.iter().filter_map(Weak::upgrade).for_each(|client| client.kill(engine));
+            self.end_import(engine, message);
+        }
+    }
+
+    /// Whether the source has each of the slots, and the target moves none of them key by key.
+    pub(crate) fn is_importable(&self, engine: &Engine, routes: &Routes) -> bool {
+        let cluster = engine.cluster().expect("only a cluster moves slots");
+        let is_theirs = |slot| cluster.owner_of(slot).as_ref() == Some(&self.source);
+        self.slots.iter().all(|slot| matches!(routes.of(slot), Route::Foreign { .. }) && is_theirs(slot))
     }
 
     fn advance_if(
@@ -217,9 +242,46 @@ impl Engine {
         }
     }
 
+    /// Ends the moves whose slots have changed hands, or are now moved key by key. Call this inside the barrier of that.
+    pub(crate) fn review_migrations(&self, routes: &Routes) {
+        const REASON: &str = "a slot has another owner by now, or is being moved key by key";
+        let is_open = |progress: &Progress| progress.phase != MigrationPhase::Succeeded && !progress.is_abandoned;
+        for migration in self.migrations.lock().all().filter(|it| is_open(&it.progress.lock())) {
+            if migration.importer.is_none() && migration.slots.iter().any(|slot| routes.of(slot) != Route::Own) {
+                migration.stop(self, MigrationPhase::Failed, REASON);
+            } else if migration.importer.is_some() && !migration.is_importable(self, routes) {
+                migration.abort_import(self, MigrationPhase::Failed, REASON);
+            }
+        }
+    }
+
+    /// Such a client is silent for as long as its snapshot takes.
+    pub(crate) fn is_importer(&self, client: &Client) -> bool {
+        self.migrations
+            .lock()
+            .active()
+            .filter_map(|it| it.importer.as_ref())
+            .any(|it| std::ptr::eq(it.as_ptr(), client))
+    }
+
     /// Call this inside the barrier of a change of role.
     pub(crate) fn kill_importers(&self) {
         let migrations = self.migrations.lock();
         migrations.all().filter_map(|it| it.importer.as_ref()?.upgrade()).for_each(|client| client.kill(self));
+    }
+}
+
+impl Context<'_> {
+    /// An importer has its user's rights, and only in the slots that it brings.
+    #[cold]
+    pub(crate) fn admit_import(&mut self, command: &Command, args: Args<'_>) -> Result<(), CommandError> {
+        let mut slots = args.places().iter().flatten().map(|place| place.slot).peekable();
+        let is_own = |slot| self.session.import.as_ref().is_some_and(|import| import.slots.contains(slot));
+        let is_within = slots.peek().is_some() && slots.all(is_own) && !command.runs_script();
+        if !is_within && !["select", "cluster|importslots"].contains(&&*command.name) {
+            return Err(CommandError::NoEffect);
+        }
+        self.authorize(command, &args, self.setting())
+            .map_err(|denial| denial.error(b"NOPERM ", command, &self.session.user.name))
     }
 }

@@ -162,6 +162,7 @@ impl Barrier<'_, '_> {
     pub fn set_routes(&mut self, routes: Routes) {
         let engine = self.db.engine;
         assert_eq!(routes.slots.len(), usize::from(SLOTS));
+        engine.review_migrations(&routes);
         for slot in engine.fates.doomed() {
             // What is left of its former keys must not come back to life.
             if !matches!(routes.of(slot), Route::Foreign { .. } | Route::Unassigned) {

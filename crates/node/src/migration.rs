@@ -41,7 +41,13 @@ struct Target {
     runtime: Runtime,
     reader: BufReader<ReadHalf<Link>>,
     writer: WriteHalf<Link>,
-    patience: Duration,
+    patience: Patience,
+}
+
+#[derive(Clone, Copy)]
+enum Patience {
+    EachStep(Duration),
+    Until(Instant),
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -56,6 +62,7 @@ enum Failure {
 
 const PIECE_BYTES: usize = 256 * 1024;
 const MAX_REPLY_BYTES: u64 = 4096;
+const MAX_VAIN_ROUNDS: u32 = 5;
 const RECHECK: Duration = Duration::from_millis(1);
 
 /// The journal has one reader for this, so moves take turns.
@@ -105,7 +112,7 @@ impl Exporter<'_> {
         }
     }
 
-    /// Ends when the target is close behind.
+    /// Ends when the target is close behind, or comes no closer.
     fn copy(&self, target: &mut Target) -> Result<(), Failure> {
         self.advance(MigrationPhase::Snapshot)?;
         let export = self.persistence.export_slots(&self.errand, &self.migration.slots, |barrier| {
@@ -118,11 +125,16 @@ impl Exporter<'_> {
             target.send(&piece[..len])?;
         }
         self.advance(MigrationPhase::Streaming)?;
+        let (mut least_bytes, mut vain_rounds) = (u64::MAX, 0);
         loop {
             self.send_journal(target)?;
             target.step(["SYNC".into()])?;
             self.migration.note_answer(self.engine);
-            if self.take_journal(true)? <= self.engine.config().cluster_slot_migration_handoff_max_lag_bytes {
+            let bytes = self.take_journal(true)?;
+            vain_rounds += u32::from(bytes >= least_bytes);
+            least_bytes = least_bytes.min(bytes);
+            let is_close = bytes <= self.engine.config().cluster_slot_migration_handoff_max_lag_bytes;
+            if is_close || vain_rounds == MAX_VAIN_ROUNDS {
                 return Ok(());
             }
         }
@@ -136,7 +148,7 @@ impl Exporter<'_> {
             }
             self.advance(MigrationPhase::HandingOver).map(|()| (barrier.stop_writes(self.engine), Instant::now()))
         })?;
-        target.patience = max_pause;
+        target.patience = Patience::Until(paused_at + max_pause);
         self.take_journal(true)?;
         self.send_journal(target)?;
         match target.step(["COMMIT".into(), (max_pause / 2).as_millis().to_string()]) {
@@ -203,7 +215,8 @@ impl Target {
         let link =
             runtime.block_on(within(patience, link::connect(&endpoint.host, port, config, config.tls_cluster)))?;
         let (reader, writer) = tokio::io::split(link);
-        let mut target = Self { runtime, reader: BufReader::new(reader), writer, patience };
+        let mut target =
+            Self { runtime, reader: BufReader::new(reader), writer, patience: Patience::EachStep(patience) };
         if !config.masterauth.is_empty() {
             let words = [&b"AUTH"[..], &config.masteruser, &config.masterauth];
             target.ask(&Vec::from_iter(words.into_iter().filter(|word| !word.is_empty())))?;
@@ -219,14 +232,14 @@ impl Target {
         let mut request = Vec::new();
         encode::command(&mut request, words);
         self.send(&request)?;
-        self.runtime.block_on(answer(&mut self.reader, self.patience))
+        self.runtime.block_on(answer(&mut self.reader, self.patience.left()))
     }
 
     /// The target says nothing meanwhile, unless it gives up.
     fn send(&mut self, bytes: &[u8]) -> Result<(), Failure> {
         let Self { runtime, reader, writer, patience } = self;
         runtime.block_on(async {
-            let write = within(*patience, async {
+            let write = within(patience.left(), async {
                 writer.write_all(bytes).await?;
                 writer.flush().await
             });
@@ -246,11 +259,23 @@ impl Target {
     }
 }
 
+impl Patience {
+    fn left(self) -> Duration {
+        match self {
+            Self::EachStep(time) => time,
+            Self::Until(end) => end.saturating_duration_since(Instant::now()),
+        }
+    }
+}
+
 async fn answer(reader: &mut BufReader<ReadHalf<Link>>, patience: Duration) -> Result<(), Failure> {
     let mut line = Vec::new();
     within(patience, reader.take(MAX_REPLY_BYTES).read_until(b'\n', &mut line)).await?;
     match line.strip_suffix(b"\r\n") {
         Some(b"+OK") => Ok(()),
+        Some(error) if error.starts_with(b"-NOAUTH") => {
+            Err(Failure::Here("the target needs a login: set masterauth".into()))
+        }
         Some([b'-', error @ ..]) => {
             Err(Failure::Refused(String::from_utf8_lossy(error).replace(char::is_control, " ")))
         }

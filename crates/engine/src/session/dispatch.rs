@@ -262,6 +262,9 @@ pub(super) fn add_shards(shards: &mut impl Extend<ShardId>, command: &Command, a
 
 /// The reasons for which a well-formed request may not run, in Redis's order.
 fn admit(cx: &mut Context<'_>, command: &Command, args: Args<'_>) -> Result<(), CommandError> {
+    if cx.session.import.is_some() {
+        cx.admit_import(command, args)?;
+    }
     if cx.db.is_replaying && !(cx.db.lacks_memory && command.is(Flags::DENYOOM)) {
         // A file or a stream may hold nothing that a server would not journal.
         let is_effect = command.is(Flags::WRITE | Flags::MAY_REPLICATE | Flags::UNQUEUED)

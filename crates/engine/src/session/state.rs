@@ -182,6 +182,7 @@ impl State {
         self.must_keep_locks = false;
         self.is_unusual = !self.is_authenticated
             || self.is_asking
+            || self.import.is_some()
             || self.is_monitor
             || self.replies != Replies::On
             || self.tracking.is_some()

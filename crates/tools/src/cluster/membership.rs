@@ -2,7 +2,7 @@
 
 use std::io::Write;
 
-use anyhow::{Context, ensure};
+use anyhow::{Context, bail, ensure};
 
 use super::plan::{self, Weight};
 use super::view::{Node, View, settle};
@@ -106,6 +106,10 @@ pub(super) fn remove(
     if !leaving.slots.is_empty() {
         ensure!(drains, "{} has {} slots: --drain moves them to the others", leaving.address, leaving.slots.len());
         moving::rebalance(&member.address, &[Weight(leaving.id.clone(), 0.0)], false, access, out)?;
+    }
+    let own_view = Client::connect(&leaving.address, access).and_then(|mut client| View::of(&mut client));
+    if let Some(slot) = own_view.ok().and_then(|view| view.myself().open_slots.first().copied()) {
+        bail!("{} is in the middle of moving slot {slot}, which 'redis-cli --cluster fix' finishes", leaving.address);
     }
     let mut view = View::of(&mut member)?;
     let orphans = Vec::from_iter(view.replicas_of(&leaving).filter(|node| node.is_up()).cloned());

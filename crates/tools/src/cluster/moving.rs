@@ -83,18 +83,15 @@ impl Ends<'_> {
     }
 
     fn move_whole(&mut self, slots: &[u16], bar: &ProgressBar) -> anyhow::Result<()> {
-        let ([source, _], spans) = (&mut self.clients, ranges(slots).map(|(first, last)| format!("{first} {last}")));
-        source.run(&format!(
-            "CLUSTER MIGRATESLOTS SLOTSRANGE {} NODE {}",
-            Vec::from_iter(spans).join(" "),
-            self.nodes[1].id
-        ))?;
+        let ([source, _], target) = (&mut self.clients, &self.nodes[1].id);
+        let spans = Vec::from_iter(ranges(slots).map(|(first, last)| format!("{first}-{last}"))).join(" ");
+        source.run(&format!("CLUSTER MIGRATESLOTS SLOTSRANGE {} NODE {target}", spans.replace('-', " ")))?;
         let mut name = None;
         loop {
             // The newest comes first.
             let jobs = source.run("CLUSTER GETSLOTMIGRATIONS")?;
             let is_ours = |job: &&Value| {
-                field(job, "operation") == "EXPORT" && *name.get_or_insert(field(job, "name")) == field(job, "name")
+                field(job, "slot_ranges") == spans && *name.get_or_insert(field(job, "name")) == field(job, "name")
             };
             let job = items(&jobs)
                 .iter()

@@ -10,8 +10,8 @@ use crate::db::EffectState;
 use crate::error::{CommandError, Outcome, Stop};
 use crate::key::Slot;
 use crate::migration::{MigrationPhase, Progress, SlotMigration, SlotSet};
-use crate::replication::ReplicationId;
-use crate::routing::{Fate, Route};
+use crate::replication::{ReplicaPhase, ReplicaStatus, ReplicationId};
+use crate::routing::Fate;
 
 commands! {
     group: "cluster";
@@ -25,16 +25,19 @@ commands! {
     "CLUSTER|GETSLOTMIGRATIONS" => list { since: "8.8.0", complexity: "O(N) for N moves", flags: ADMIN | STALE,
         tips: "nondeterministic_output" }
 
-    /// Stops the moves of whole slots from this node, which keeps them.
-    "CLUSTER|CANCELSLOTMIGRATIONS" => cancel { since: "8.8.0", complexity: "O(N) for N moves", flags: ADMIN | STALE }
+    /// Stops the moves of whole slots from and to this node. The slots stay where they were.
+    "CLUSTER|CANCELSLOTMIGRATIONS" => cancel { since: "8.8.0", complexity: "O(N) for N moves",
+        flags: ADMIN | STALE | ROAMS }
 
     /// Takes whole slots from the node that sends this. Only nodes do.
     "CLUSTER|IMPORTSLOTS step [argument...]" => import { since: "8.8.0", complexity: "O(N) for N slots",
         flags: ADMIN | NOSCRIPT | NO_MULTI | MAY_REPLICATE | ROAMS }
 }
 
-/// How long a target waits for its disk and its replicas before it answers. A stopped replica does not stop a move.
-const SAFETY_TIME: Duration = Duration::from_secs(1);
+/// How long a target waits for its replicas before it gives the move up.
+const SAFETY_TIME: Duration = Duration::from_secs(30);
+/// A replica confirms once a second. One that has been silent for this long does not stop a move.
+const MAX_SILENCE: Duration = Duration::from_secs(2);
 const SAFETY_RECHECK: Duration = Duration::from_micros(500);
 
 fn refusal(text: impl AsRef<str>) -> CommandError {
@@ -94,6 +97,10 @@ fn migrate(cx: &mut Context<'_>, args: Args<'_>) -> Outcome {
     if let Some(slot) = migrations.active().find_map(|other| other.slots.iter().find(|&slot| taken.contains(slot))) {
         return Err(refusal(format!("I am already migrating slot {}.", slot.number())).into());
     }
+    // Two nodes that handed slots to each other at once would each wait for the other's pause to end.
+    if migrations.active().any(|other| other.importer.is_some()) {
+        return Err(refusal("Slots are being imported, and a node moves slots in one direction at a time.").into());
+    }
     for (migration, endpoint) in moves {
         migrations.add(&migration, cx.config.cluster_slot_migration_max_archived_tasks as usize);
         cx.engine.host.export_slots(migration, endpoint);
@@ -127,9 +134,15 @@ fn list(cx: &mut Context<'_>, _: Args<'_>) -> Outcome {
 
 fn cancel(cx: &mut Context<'_>, _: Args<'_>) -> Outcome {
     cx.require_cluster()?;
-    let exports = Vec::from_iter(cx.engine.migrations.lock().active().filter(|it| it.importer.is_none()).cloned());
-    let cancel = |export: &&Arc<SlotMigration>| export.stop(cx.engine, MigrationPhase::Cancelled, "it was cancelled");
-    if exports.iter().filter(cancel).count() == 0 {
+    cx.barrier()?;
+    let (engine, phase, reason) = (cx.engine, MigrationPhase::Cancelled, "it was cancelled");
+    let mut cancelled = Vec::from_iter(engine.migrations.lock().active().cloned());
+    cancelled.retain(|migration| migration.stop(engine, phase, reason));
+    for import in cancelled.iter().filter(|migration| migration.importer.is_some()) {
+        import.abort_import(engine, phase, reason);
+        engine.begin_term();
+    }
+    if cancelled.is_empty() {
         return Err(refusal("No migrations ongoing").into());
     }
     cx.reply.ok();
@@ -163,21 +176,6 @@ fn begin(cx: &mut Context<'_>, args: Args<'_>) -> Result<Arc<SlotMigration>, Sto
     cx.barrier()?;
     cx.check_pause(cx.command)?;
     let routes = cx.config.routes.clone().expect("a cluster has routes");
-    let is_theirs =
-        |slot| matches!(routes.of(slot), Route::Foreign { .. }) && cluster.owner_of(slot).as_ref() == Some(&source);
-    if cx.config.standing.is_replica {
-        return Err(refusal("the target is a replica").into());
-    } else if let Some(slot) = slots.iter().find(|&slot| !is_theirs(slot) || cx.engine.fates.is(slot, Fate::Arriving)) {
-        return Err(refusal(format!(
-            "the target does not see slot {} as the source's, or is importing it",
-            slot.number()
-        ))
-        .into());
-    }
-    for slot in slots.iter() {
-        cx.db.purge_slot(slot);
-        cx.engine.fates.set(slot, Fate::Arriving);
-    }
     let migration = Arc::new(SlotMigration {
         name,
         source,
@@ -187,8 +185,22 @@ fn begin(cx: &mut Context<'_>, args: Args<'_>) -> Result<Arc<SlotMigration>, Sto
         created_ms: cx.db.now_ms(),
         progress: Progress::new(MigrationPhase::Receiving, cx.engine).into(),
     });
+    if cx.config.standing.is_replica {
+        return Err(refusal("the target is a replica").into());
+    } else if cx.engine.migrations.lock().active().any(|other| other.importer.is_none()) {
+        return Err(refusal("the target is exporting slots, and a node moves slots in one direction at a time").into());
+    } else if !migration.is_importable(cx.engine, &routes) {
+        return Err(refusal("the target does not see the slots as the source's, or imports one key by key").into());
+    } else if let Some(slot) = migration.slots.iter().find(|&slot| cx.engine.fates.is(slot, Fate::Arriving)) {
+        return Err(refusal(format!("the target is importing slot {} already", slot.number())).into());
+    }
+    for slot in migration.slots.iter() {
+        cx.db.purge_slot(slot);
+        cx.engine.fates.set(slot, Fate::Arriving);
+    }
     cx.engine.migrations.lock().add(&migration, cx.config.cluster_slot_migration_max_archived_tasks as usize);
     (cx.session.import, cx.session.is_replaying, cx.db.is_replaying) = (Some(Arc::clone(&migration)), true, true);
+    cx.session.is_unusual = true;
     Ok(migration)
 }
 
@@ -199,8 +211,12 @@ fn make_safe(cx: &mut Context<'_>, migration: &SlotMigration) -> Outcome {
     let (engine, replication) = (cx.engine, cx.engine.replication()?);
     let (cut, end) = (cx.session.written_cut.max(cx.db.written_cut), engine.host.monotonic_time() + SAFETY_TIME);
     replication.request_confirmations();
-    let replicas = replication.status().replicas.iter().filter(|replica| replica.confirms).count();
-    while replication.copies(cut).applied < replicas && engine.host.monotonic_time() < end {
+    let is_heard = |it: &&ReplicaStatus| it.confirms && it.phase == ReplicaPhase::Online && it.lag < MAX_SILENCE;
+    while replication.copies(cut).applied < replication.status().replicas.iter().filter(is_heard).count() {
+        migration.check().map_err(refusal)?;
+        if engine.host.monotonic_time() > end {
+            return Err(refusal("a replica of the target does not keep up").into());
+        }
         engine.host.sleep(SAFETY_RECHECK);
     }
     Ok(())
