@@ -9,7 +9,14 @@ use std::{env, thread};
 use ochre_testkit::{Peer, Runtime, Server, ServerBuilder, examples_folder, workspace_root};
 
 /// The files that are not applications.
-const SUPPORT: [&str; 4] = ["connection.py", "connection.js", "cluster_connection.js", "eslint.config.js"];
+const SUPPORT: &[&str] = &[
+    "connection.py",
+    "connection.js",
+    "cluster_connection.js",
+    "get_or_load.py",
+    "get_or_load.js",
+    "eslint.config.js",
+];
 /// Applications that need a failover, which tests/sentinel and tests/cluster give them.
 const ELSEWHERE: [&str; 2] = ["sentinel_", "cluster_"];
 const TIME_LIMIT: Duration = Duration::from_secs(120);

@@ -9,6 +9,7 @@ mod eviction;
 mod expiry;
 mod failover;
 mod hot_keys;
+mod leases;
 mod load;
 mod machine;
 mod memory;
@@ -55,6 +56,8 @@ pub(crate) struct Options {
 enum Section {
     /// Requests per second of the server's CPU time, on one core
     Speed,
+    /// What a hit of CACHE.GET costs beside one of GET
+    Leases,
     /// Resident bytes per key, element or idle connection
     Memory,
     /// How soon keys that nobody reads are gone after their deadline
@@ -98,6 +101,7 @@ pub(crate) fn run(options: &Options) -> anyhow::Result<()> {
     for section in if options.sections.is_empty() { Section::value_variants() } else { &options.sections } {
         let table: Table = match section {
             Section::Speed => speed::measure(&bench),
+            Section::Leases => leases::measure(&bench),
             Section::Memory => memory::measure(&bench),
             Section::Expiry => expiry::measure(&bench),
             Section::Eviction => eviction::measure(&bench),

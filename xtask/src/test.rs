@@ -4,7 +4,7 @@ use std::io::{self, BufRead, BufReader, Write};
 use std::process::{Command, Stdio};
 
 use anyhow::{Context, ensure};
-use ochre_testkit::{Nutcracker, Peer, Runtime, is_ci};
+use ochre_testkit::{Nutcracker, Peer, Postgres, Runtime, is_ci};
 
 use crate::{HOW_TO_GET_PEERS, cargo, output_of, run_cargo};
 
@@ -26,6 +26,9 @@ pub(crate) fn run(options: &Options) -> anyhow::Result<()> {
         if !is_there(peer.install()) {
             missing.push(format!("{peer}: {HOW_TO_GET_PEERS}"));
         }
+    }
+    if !is_there(Postgres::install()) {
+        missing.push(format!("PostgreSQL: {HOW_TO_GET_PEERS}"));
     }
     if !is_there(Nutcracker::install()) {
         missing.push(format!("nutcracker: it takes {}", Nutcracker::PREREQUISITES));

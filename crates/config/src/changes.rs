@@ -1,6 +1,5 @@
 //! `CONFIG SET`.
 
-use crate::kinds::words_of;
 use crate::parameter::{Parameter, Trait, find, notices};
 use crate::table::Config;
 
@@ -62,8 +61,7 @@ impl Config {
             if parameter.is_list && value.len() > MAX_LIST_BYTES {
                 return Err(SetError::failed(name, "argument is too long"));
             }
-            (parameter.set)(&mut config, &words_of(value, parameter.is_list))
-                .map_err(|reason| SetError::failed(name, reason))?;
+            parameter.assign(&mut config, value).map_err(|reason| SetError::failed(name, reason))?;
             if let Some(reason) = parameter.refusal(&config) {
                 return Err(SetError::failed(name, reason));
             }

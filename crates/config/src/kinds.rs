@@ -4,9 +4,11 @@
 //! a password.
 
 mod lists;
+mod rules;
 mod scalars;
 
 pub(crate) use lists::*;
+pub(crate) use rules::*;
 pub use scalars::bytes_with_unit;
 pub(crate) use scalars::*;
 

@@ -2,7 +2,8 @@
 
 use std::fmt;
 
-use crate::kinds::Invalid;
+use crate::kinds::{Invalid, words_of};
+use crate::syntax;
 use crate::table::{Config, PARAMETERS};
 
 /// Whether this parameter's value is a secret, to be kept out of logs and `MONITOR`.
@@ -52,6 +53,8 @@ pub(crate) enum Trait {
     Sensitive,
     /// Found by its exact name, never by a pattern.
     Hidden,
+    /// Each line of a file adds a rule. `CONFIG GET` and `CONFIG SET` have them all, a rule to a line.
+    Repeatable,
 }
 
 /// How far ochre honours a parameter.
@@ -74,7 +77,25 @@ impl Parameter {
 
     /// As `CONFIG GET` shows it.
     pub(crate) fn value(&self, config: &Config) -> Vec<u8> {
-        (self.lines)(config).concat().join(&b' ')
+        match (self.lines)(config) {
+            rules if self.is(Trait::Repeatable) && rules != [[b""]] => {
+                Vec::from_iter(rules.iter().map(|words| syntax::line(words))).join(&b'\n')
+            }
+            lines => lines.concat().join(&b' '),
+        }
+    }
+
+    /// As `CONFIG SET` takes it.
+    pub(crate) fn assign(&self, config: &mut Config, value: &[u8]) -> Result<(), Invalid> {
+        if !self.is(Trait::Repeatable) {
+            return (self.set)(config, &words_of(value, self.is_list));
+        }
+        (self.set)(config, &[b""])?;
+        syntax::lines(value).try_for_each(|line| match ochre_resp::split_words(line.trim_ascii()) {
+            Some(words) if words.is_empty() => Ok(()),
+            Some(words) => (self.set)(config, &Vec::from_iter(words.iter().map(Vec::as_slice))),
+            None => Err("unbalanced quotes".into()),
+        })
     }
 
     pub(crate) fn differs(&self, one: &Config, other: &Config) -> bool {

@@ -11,7 +11,7 @@ use std::os::unix::fs::{MetadataExt, fchown};
 use std::path::{Path, PathBuf};
 
 use crate::load::{Reader, defaults};
-use crate::parameter::{self, Parameter};
+use crate::parameter::{self, Parameter, Trait};
 use crate::syntax;
 use crate::table::{Config, PARAMETERS};
 use crate::types::Declaration;
@@ -145,12 +145,12 @@ impl Document {
     fn state(&mut self, parameter: &Parameter, config: &Config, placement: Placement) {
         let name = parameter.name;
         let mut values = (parameter.lines)(config);
-        let mut kept = 0;
+        let (mut kept, adds_up) = (0, name == "save" || parameter.is(Trait::Repeatable));
         match name {
             // Includes that follow a `dir` are relative to it, so it has to stay for them.
             "dir" => kept = self.lines.iter().rposition(|line| line.name == "include").unwrap_or(0),
-            // Points add up, so those of included files must be cleared first.
-            "save" if placement == Placement::AtTheEnd && !config.save.is_empty() => values.insert(0, vec![Vec::new()]),
+            // Points and rules add up, so those of included files must be cleared first.
+            _ if placement == Placement::AtTheEnd && adds_up && values != [[b""]] => values.insert(0, vec![Vec::new()]),
             _ => {}
         }
 

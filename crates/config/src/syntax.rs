@@ -31,6 +31,16 @@ pub(crate) fn words(line: &[u8]) -> Option<Vec<Vec<u8>>> {
     if line.starts_with(b"#") { Some(Vec::new()) } else { ochre_resp::split_words(line) }
 }
 
+/// The words, so that [`words`] reads them back.
+pub(crate) fn line(words: &[Vec<u8>]) -> Vec<u8> {
+    let mut line = Vec::new();
+    for word in words {
+        line.extend((!line.is_empty()).then_some(b' '));
+        write_word(&mut line, word);
+    }
+    line
+}
+
 /// Appends a word so that [`words`] reads it back, whatever its bytes.
 pub(crate) fn write_word(line: &mut Vec<u8>, word: &[u8]) {
     let is_plain = |byte: &u8| byte.is_ascii_graphic() && !b"\"'\\#".contains(byte);

@@ -54,6 +54,12 @@ parameters! {
     aof_rewrite_cpulist | "aof_rewrite_cpulist": Vec<u8> = "", TEXT, [Immutable], NoEffect;
     bgsave_cpulist | "bgsave_cpulist": Vec<u8> = "", TEXT, [Immutable], NoEffect;
 
+    // Caching
+    /// Jitter for TTLs, and coalescing of GETs that miss. The first rule whose pattern matches a key applies.
+    cache_policy: Vec<CachePolicy> = "", Rules, [Repeatable], Works;
+    /// What leases, absences and holdoffs may take. They never get more than a quarter of `maxmemory`.
+    cache_max_memory: u64 = "128mb", memory(1 << 16, LONG), [], Works;
+
     // The log
     logfile: Option<PathBuf> = "", TEXT, [Immutable], Works;
     loglevel: LogLevel = "notice", KEYWORD, [], Works;

@@ -194,3 +194,11 @@ keywords! {
         Local7 = "local7",
     }
 }
+
+/// A line of `cache-policy`. Zero turns a part off.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct CachePolicy {
+    pub pattern: Vec<u8>,
+    pub jitter_percent: u8,
+    pub coalesce_ms: u32,
+}

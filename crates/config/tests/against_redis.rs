@@ -21,8 +21,8 @@ const CHECKED_FURTHER: &str = "array-slice-size array-sparse-kmax array-sparse-k
     key-memory-histograms proc-title-template";
 
 /// ochre's own, and those of the Bloom module, which this build of Redis lacks.
-const UNKNOWN: &str =
-    "workers huge-pages script-memory-limit rdb-dialect rdb-keep bf-error-rate bf-expansion-factor bf-initial-size";
+const UNKNOWN: &str = "workers huge-pages script-memory-limit rdb-dialect rdb-keep cache-policy cache-max-memory \
+    bf-error-rate bf-expansion-factor bf-initial-size";
 
 fn is_in(list: &str, name: &str) -> bool {
     list.split(' ').any(|listed| listed == name)

@@ -4,7 +4,7 @@
 //! command can take the element first. A client may wait in several shards and may time out, so whoever wants to end
 //! its wait first claims it by compare-and-swap.
 //!
-//! Most clients wait for any value of a type. A *follower*, as of a stream, judges each write for itself, and may name a
+//! Most clients wait for any value of a type. A *follower*, as of a stream or a lease, judges each write for itself, and may name a
 //! time at which the key will concern it without one. At that *alarm* its own session serves the key, as a writer would.
 
 use std::mem;
@@ -37,6 +37,16 @@ pub(crate) struct Wait<F> {
     /// Finishes the command on a key of that type, like a handler. It runs on the writer's thread, and must record its
     /// effect with `Db::journal`.
     pub(crate) serve: F,
+}
+
+/// A wait for whatever `test` finds ready. `serve` gets only such a key.
+pub(crate) struct Follower<T, S> {
+    pub(crate) timeout: Timeout,
+    pub(crate) alarm_ms: Option<i64>,
+    /// Writes the reply of a time-out.
+    pub(crate) give_up: fn(&mut Reply),
+    pub(crate) test: T,
+    pub(crate) serve: S,
 }
 
 /// What a follower makes of a key, the most urgent first.
@@ -93,6 +103,7 @@ pub(crate) struct Waiter {
     /// In Unix milliseconds.
     alarm_ms: AtomicI64,
     moves: bool,
+    give_up: fn(&mut Reply),
     serve: Box<Serve>,
     /// The version of the users that allowed the request, and its words.
     pub(crate) request: OnceLock<(u64, Vec<Box<[u8]>>)>,
@@ -137,17 +148,19 @@ impl Context<'_> {
         self.start_waiting(keys, wait.timeout, waiter)
     }
 
-    /// Like [`Context::block`] for a follower, which `serve` gets only a key that `test` has just found ready.
-    pub(crate) fn block_until<'k>(
+    /// Like [`Context::block`] for a follower.
+    pub(crate) fn follow<'k, T, S>(
         &mut self,
         keys: impl IntoIterator<Item = Key<'k>>,
-        timeout: Timeout,
-        alarm_ms: Option<i64>,
-        test: impl Fn(&mut Db<'_>, Key<'_>) -> Readiness + Send + Sync + 'static,
-        serve: impl Fn(&mut Context<'_>, Key<'_>) -> Outcome + Send + Sync + 'static,
-    ) -> Outcome {
+        follower: Follower<T, S>,
+    ) -> Outcome
+    where
+        T: Fn(&mut Db<'_>, Key<'_>) -> Readiness + Send + Sync + 'static,
+        S: Fn(&mut Context<'_>, Key<'_>) -> Outcome + Send + Sync + 'static,
+    {
+        let Follower { timeout, alarm_ms, give_up, test, serve } = follower;
         let waiter = self.waiter(Wants::Passing(Box::new(test)), Box::new(serve));
-        self.start_waiting(keys, timeout, Waiter { alarm_ms: alarm_ms.unwrap_or(NO_ALARM).into(), ..waiter })
+        self.start_waiting(keys, timeout, Waiter { alarm_ms: alarm_ms.unwrap_or(NO_ALARM).into(), give_up, ..waiter })
     }
 
     /// Blocks the client until the time-out, or until a [`Waiter::review`] finds the wait over. The command must not be nested.
@@ -210,6 +223,7 @@ impl Context<'_> {
             wants,
             alarm_ms: AtomicI64::new(NO_ALARM),
             moves: false,
+            give_up: Reply::null_array,
             request: OnceLock::new(),
             serve,
         }
@@ -222,7 +236,7 @@ impl Context<'_> {
         waiter: Waiter,
     ) -> Outcome {
         if self.is_nested {
-            self.reply.null_array();
+            (waiter.give_up)(self.reply);
         } else {
             self.register(keys, timeout, waiter);
         }
@@ -287,6 +301,8 @@ impl Context<'_> {
             let Wants::Passing(test) = &waiter.wants else { continue };
             match test(&mut self.db, key) {
                 Readiness::Ready => self.serve(key, ticket, waiter, answers),
+                // Otherwise each of many waiters would wake at its old alarm, and test all the others.
+                Readiness::At(alarm_ms) if waiter.keys.len() == 1 => waiter.move_alarm(alarm_ms),
                 Readiness::At(alarm_ms) => waiter.set_alarm(alarm_ms),
                 Readiness::NotYet => {}
             }
@@ -306,6 +322,7 @@ impl Context<'_> {
             let is_replaying = mem::replace(&mut self.db.is_replaying, self.db.is_loading);
             let allowed = self.reauthorize(&waiter).and_then(|()| self.recheck_role(waiter.command));
             let outcome = allowed.map_err(Into::into).and_then(|()| (waiter.serve)(self, key));
+            self.db.apply_caps();
             self.conclude(outcome).expect("a writer takes the token if a waiter may need more locks");
             self.db.is_replaying = is_replaying;
             mem::swap(self.reply, &mut reply);
@@ -322,7 +339,7 @@ impl Waiter {
     pub(crate) fn end_wait(&self, engine: &Engine) -> bool {
         self.answer(engine, |reply| match &self.wants {
             Wants::Nothing(_, report) => report(engine, reply),
-            _ => reply.null_array(),
+            _ => (self.give_up)(reply),
         })
     }
 
@@ -386,6 +403,13 @@ impl Waiter {
     /// Has the follower's session serve its keys at this time, if not before.
     pub(crate) fn set_alarm(&self, alarm_ms: i64) {
         if alarm_ms < self.alarm_ms.fetch_min(alarm_ms, Ordering::Relaxed) {
+            self.client.waker().wake_by_ref();
+        }
+    }
+
+    /// The same, also if that is later than before.
+    fn move_alarm(&self, alarm_ms: i64) {
+        if alarm_ms < self.alarm_ms.swap(alarm_ms, Ordering::Relaxed) {
             self.client.waker().wake_by_ref();
         }
     }

@@ -18,6 +18,7 @@ use crate::command::Command;
 use crate::engine::Engine;
 use crate::gate::Hold;
 use crate::key::DbId;
+use crate::leases::Debts;
 use crate::reply::Reply;
 use crate::tracking::Route;
 
@@ -50,6 +51,7 @@ pub(crate) struct Client {
     mail: Mutex<Mail>,
     /// Present while tracking is on.
     pub(crate) route: Mutex<Option<Route>>,
+    pub(crate) debts: Debts,
     waker: Waker,
     /// For the limits on its mail.
     engine: Weak<Engine>,
@@ -138,6 +140,7 @@ impl Client {
             has_left: false.into(),
             is_subscribed: false.into(),
             route: Mutex::default(),
+            debts: Debts::default(),
             details: Mutex::new(Details { active_ms: now_ms, ..Details::default() }),
             mail: Mutex::default(),
             waker,

@@ -90,6 +90,8 @@ bitflags! {
         const WHILE_SUBSCRIBED = 1 << 26;
         /// May add to the journal without being a write.
         const MAY_REPLICATE = 1 << 27;
+        /// Client-side caching treats it as a read, although it is a write.
+        const TRACKED = 1 << 28;
         /// Takes the token before its shards, and is a write or not as its script says.
         const RUNS_SCRIPT = 1 << 31;
     }

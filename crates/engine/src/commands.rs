@@ -3,6 +3,7 @@
 mod acl;
 mod bitmaps;
 mod bloom;
+mod cache;
 mod client;
 mod cluster;
 mod collections;
@@ -60,6 +61,7 @@ pub(crate) fn all() -> impl Iterator<Item = Command> {
         .chain(streams::all())
         // Keys
         .chain(keys::all())
+        .chain(cache::commands())
         .chain(sort::commands())
         .chain(migrate::commands())
         // Connections and the server

@@ -181,7 +181,7 @@ impl Context<'_> {
 
     pub(crate) fn tracks_reads_of(&self, command: &Command) -> bool {
         self.session.tracking.as_ref().is_some_and(|tracking| tracking.covers_reads())
-            && command.is(Flags::READONLY)
+            && command.is(Flags::READONLY | Flags::TRACKED)
             && !command.runs_script()
     }
 
@@ -198,6 +198,7 @@ impl Context<'_> {
         if self.db.effect == EffectState::Changed {
             self.db.journal_request(args, Audience::All);
         }
+        self.db.apply_caps();
         self.conclude(outcome)?;
         self.note_key_uses(command, args);
         self.db.restart_lap();

@@ -279,9 +279,13 @@ impl<'a> Db<'a> {
         Some(self.remove_at(key, position))
     }
 
-    /// Removes a key, and says whether it existed.
+    /// Removes a key, and says whether it existed. If not, this still voids its lease.
     pub(crate) fn delete(&mut self, key: Key<'_>) -> bool {
-        self.take(key).map(reclaim::entry).is_some()
+        let existed = self.take(key).map(reclaim::entry).is_some();
+        if !existed {
+            self.void_note(key);
+        }
+        existed
     }
 
     /// Removes a key of a slot that another node has now, whether or not it has expired. Subscribers are not told.

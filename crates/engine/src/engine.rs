@@ -20,6 +20,7 @@ use crate::hot_keys::Profile;
 use crate::journal::Readers;
 use crate::key::CHANNEL_SHARD;
 use crate::lane::LaneShare;
+use crate::leases::Volume;
 use crate::lock::Locks;
 use crate::memory::{Budget, Scheme, Tuning};
 use crate::migration::Migrations;
@@ -59,6 +60,7 @@ pub struct Engine {
     /// The current or the last session of HOTKEYS.
     pub(crate) profile: Mutex<Option<Profile>>,
     pub(crate) trackers: Trackers,
+    pub(crate) note_volume: Volume,
     pub(crate) pause: Mutex<Option<Pause>>,
     pub(crate) scripts: Scripts,
     /// Registrations whose shards were busy when their clients were done with them.
@@ -208,6 +210,7 @@ impl Engine {
             diagnostics: Diagnostics::default(),
             profile: Mutex::default(),
             trackers: Trackers::default(),
+            note_volume: Volume::default(),
             pause: Mutex::default(),
             scripts: Scripts::default(),
             abandoned: Mutex::default(),

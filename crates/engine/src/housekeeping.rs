@@ -62,10 +62,28 @@ impl Housekeeper {
         }
         let tracks_too_many = self.engine.trim_tracking(self.lane.settings.tracking_table_max_keys);
         let has_due_keys = self.engine.current_pause().is_none() && self.expire();
+        let has_due_notes = self.tidy_notes();
         let must_evict = self.evict();
         let Lane { share, recorder, settings, .. } = &mut self.lane;
         let has_lost_keys = Db::new(&self.engine, share, recorder, DbId::default()).sweep_slots(settings);
-        if tracks_too_many || has_due_keys || must_evict || has_lost_keys { Duration::ZERO } else { rest }
+        if tracks_too_many || has_due_keys || has_due_notes || must_evict || has_lost_keys {
+            Duration::ZERO
+        } else {
+            rest
+        }
+    }
+
+    /// Says whether there is more to do.
+    fn tidy_notes(&mut self) -> bool {
+        let Lane { share, recorder, settings, .. } = &mut self.lane;
+        let (mut db, mut has_more) = (Db::new(&self.engine, share, recorder, DbId::default()), false);
+        for shard in (0..KEY_SHARDS).map(ShardId).take_while(|_| self.engine.note_volume.bytes() > 0) {
+            if db.held.lock(&[shard]).is_ok() {
+                has_more |= db.tidy_notes(shard, settings);
+                db.held.release();
+            }
+        }
+        has_more
     }
 
     /// Says whether it made headway, and there is more to evict.

@@ -23,6 +23,7 @@ mod housekeeping;
 mod journal;
 mod key;
 mod lane;
+mod leases;
 mod loading;
 mod lock;
 mod memory;

@@ -1,4 +1,4 @@
-//! The clients that watch a shard's keys, are blocked on them or have them in their caches.
+//! The clients that watch a shard's keys, are blocked on them, load them or have them in their caches.
 //!
 //! A client leaves without taking a lock: it makes its records harmless, by cancelling the wait or dropping the watch's
 //! flag, and then hands in their [`Registration`]s, which are withdrawn whenever their shards are free.
@@ -9,6 +9,7 @@ use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 
 use crate::blocking::Waiter;
 use crate::key::{DbId, Key, OwnedKey};
+use crate::leases::Notebook;
 use crate::shard::Shard;
 use crate::tracking::Readers;
 
@@ -22,6 +23,7 @@ pub(crate) struct Observers {
     /// How many of the waiters would write to another key when served.
     movers: usize,
     pub(crate) readers: Readers,
+    pub(crate) notebook: Notebook,
 }
 
 /// A place in the order of arrival.
@@ -70,6 +72,7 @@ impl Shard {
                 && all.waiters.0.is_empty()
                 && all.followers.0.is_empty()
                 && all.readers.is_empty()
+                && all.notebook.is_empty()
         });
     }
 
@@ -97,6 +100,10 @@ impl Observers {
     /// The same among the followers.
     pub(crate) fn next_follower(&self, db: DbId, key: &[u8], after: Ticket) -> Option<(Ticket, &Arc<Waiter>)> {
         self.followers.next(db, key, after)
+    }
+
+    pub(crate) fn followers(&self) -> impl Iterator<Item = &Arc<Waiter>> {
+        self.followers.0.values().flat_map(Queue::values)
     }
 
     /// The names of the keys that are watched or awaited in any database.

@@ -103,6 +103,13 @@ impl Default for Routes {
     }
 }
 
+impl Route {
+    /// Whether this node may take writes for the slot.
+    fn is_served(self) -> bool {
+        matches!(self, Self::Own | Self::Migrating { .. } | Self::Importing { .. })
+    }
+}
+
 impl Routes {
     #[inline]
     pub fn of(&self, slot: Slot) -> Route {
@@ -170,7 +177,12 @@ impl Barrier<'_, '_> {
             }
         }
         let routes = Arc::new(routes);
-        *engine.routes.lock() = Some(Arc::clone(&routes));
+        if let Some(old) = engine.routes.lock().replace(Arc::clone(&routes)) {
+            let has_moved = |slot| old.of(slot).is_served() && old.of(slot) != routes.of(slot);
+            if (0..SLOTS).filter_map(Slot::new).any(has_moved) {
+                self.db.void_notes(|_| true, Some(&has_moved));
+            }
+        }
         engine.begin_term();
         engine.clients.all().iter().for_each(|client| self.reroute(client, &routes));
     }

@@ -1,14 +1,13 @@
 //! The servers that ochre is compared with, and where they are installed.
 
-use std::fs::{self, File};
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
-use std::process::{Command, Stdio};
+use std::process::Command;
 use std::{env, fmt};
 
-use anyhow::{Context, ensure};
+use crate::conda::Package;
 
-/// A release of another server, from conda-forge. Each has a prefix of its own, since their files conflict.
+/// A release of another server, from conda-forge.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Peer {
     Redis,
@@ -27,87 +26,38 @@ impl Peer {
     }
 
     pub fn version(self) -> &'static str {
-        match self {
-            Self::Redis => "8.8.0",
-            Self::Valkey => "9.1.0",
-        }
+        self.package().version
     }
 
     /// Where its `server`, `cli` or `benchmark` program is, once installed.
     pub fn program(self, role: &str) -> PathBuf {
-        self.prefix().join("bin").join(format!("{}-{role}", self.name()))
+        self.package().tool(&format!("{}-{role}", self.name()))
     }
 
     /// The `openssl` that is installed with it.
     pub fn openssl(self) -> PathBuf {
-        self.prefix().join("bin/openssl")
+        self.package().tool("openssl")
     }
 
-    /// Whether the right version is completely installed.
     pub fn is_installed(self) -> bool {
-        !self.unfinished_marker().exists() && self.has_right_version()
+        self.package().is_installed()
     }
 
     /// The peer, for a test that needs it. If it is missing this prints that the test is skipped, or panics in CI.
     pub fn require(self) -> Option<Self> {
-        if self.is_installed() {
-            return Some(self);
-        }
-        skip(self, "micromamba or conda");
-        None
+        self.package().require().then_some(self)
     }
 
     /// Installs the peer if it is missing. Returns false if that needs micromamba or conda, and neither exists.
-    ///
-    /// A prefix cannot be built elsewhere and then renamed, because its files hold its path. Instead a marker stands
-    /// beside it while it is unfinished, and the next attempt starts afresh.
     pub fn install(self) -> anyhow::Result<bool> {
-        if self.is_installed() {
-            return Ok(true);
+        self.package().install()
+    }
+
+    fn package(self) -> Package {
+        match self {
+            Self::Redis => Package { name: "redis-server", version: "8.8.0", program: "redis-server" },
+            Self::Valkey => Package { name: "valkey-server", version: "9.1.0", program: "valkey-server" },
         }
-        let Some(installer) = ["micromamba", "conda"].into_iter().find(|name| version_of(name.as_ref()).is_some())
-        else {
-            return Ok(false);
-        };
-        self.install_with(installer)
-            .with_context(|| format!("cannot install {self} in {}", self.prefix().display()))?;
-        Ok(true)
-    }
-
-    fn install_with(self, installer: &str) -> anyhow::Result<()> {
-        let prefix = self.prefix();
-        fs::create_dir_all(peers_folder())?;
-        let lock = File::create(prefix.with_extension("lock"))?;
-        lock.lock()?;
-        if self.is_installed() {
-            return Ok(());
-        }
-        eprintln!("installing {self} with {installer}");
-        File::create(self.unfinished_marker())?;
-        if prefix.exists() {
-            fs::remove_dir_all(&prefix)?;
-        }
-        let status = Command::new(installer)
-            .args(["create", "--yes", "--quiet", "--override-channels", "--channel", "conda-forge", "--prefix"])
-            .arg(&prefix)
-            .arg(format!("{}-server=={}", self.name(), self.version()))
-            .stdin(Stdio::null())
-            .status()?;
-        ensure!(status.success(), "{installer} ended with {status}");
-        ensure!(self.has_right_version(), "the installed server does not run, or reports another version");
-        Ok(fs::remove_file(self.unfinished_marker())?)
-    }
-
-    fn has_right_version(self) -> bool {
-        version_of(&self.program("server")).is_some_and(|line| line.contains(&format!(" v={} ", self.version())))
-    }
-
-    fn prefix(self) -> PathBuf {
-        peers_folder().join(self.name())
-    }
-
-    fn unfinished_marker(self) -> PathBuf {
-        self.prefix().with_extension("unfinished")
     }
 }
 

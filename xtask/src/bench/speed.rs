@@ -8,7 +8,7 @@ use std::time::Duration;
 use anyhow::Context;
 use ochre_testkit::Server;
 
-use super::load::Load;
+use super::load::{Load, Request};
 use super::machine::{cpu_time, on_cores};
 use super::report::{Table, Verdict};
 use super::rounds::Rounds;
@@ -88,8 +88,22 @@ impl Case {
         turn: Duration,
         clock: impl Fn() -> anyhow::Result<Duration>,
     ) -> anyhow::Result<f64> {
-        let Workload { request, data, .. } = *self.workload;
-        let mut run = |duration| load.run_for(duration, request, data[0].numbers, self.depth);
+        self.rate_of(self.request(), load, turn, clock)
+    }
+
+    pub(super) fn request(&self) -> Request<'static> {
+        self.workload.request
+    }
+
+    /// The same with another request.
+    pub(super) fn rate_of(
+        &self,
+        request: Request,
+        load: &mut Load,
+        turn: Duration,
+        clock: impl Fn() -> anyhow::Result<Duration>,
+    ) -> anyhow::Result<f64> {
+        let mut run = |duration| load.run_for(duration, request, self.workload.data[0].numbers, self.depth);
         // The previous turn was another server's, and the caches are full of it.
         run(turn / 10)?;
         let start = clock()?;

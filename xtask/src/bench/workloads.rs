@@ -4,7 +4,7 @@ use super::load::{Fill, Request};
 
 /// Keys of 12 bytes, and values of 32.
 pub(super) const SET: Request = Request { words: "SET key:######## 0123456789abcdefghijklmnopqrstuv", reply: "+OK" };
-const GET: Request = Request { words: "GET key:########", reply: "$32\r\n" };
+pub(super) const GET: Request = Request { words: "GET key:########", reply: "$32\r\n" };
 const SET_WITH_TTL: Request =
     Request { words: "SET key:######## 0123456789abcdefghijklmnopqrstuv EX 86400", reply: "+OK" };
 
@@ -61,6 +61,12 @@ const fn workload(name: &'static str, data: &'static [Fill<'static>], request: R
 const fn request(words: &'static str, reply: &'static str) -> Request<'static> {
     Request { words, reply }
 }
+
+/// The targets are the most that it may cost, where GET costs 1.
+pub(super) const LEASES: &[Workload] = &[Workload {
+    targets: &[(1, 1.15), (16, 1.15), (64, 1.15)],
+    ..workload("CACHE.GET", STRINGS, request("CACHE.GET key:########", "*3\r\n$3\r\nhit"))
+}];
 
 pub(super) const SPEED: &[Workload] = &[
     Workload { targets: MAIN_TARGETS, ..workload("GET", STRINGS_AND_SCRIPT, GET) },

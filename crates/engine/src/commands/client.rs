@@ -66,6 +66,10 @@ commands! {
     "CLIENT|NO-TOUCH (ON|OFF)" => no_touch { since: "7.2.0", complexity: "O(1)", flags: NOSCRIPT | LOADING | STALE,
         acl: CONNECTION }
 
+    /// Keeps this connection's GETs from waiting under `cache-policy`, as one that many callers share should.
+    "CLIENT|NO-COALESCE (ON|OFF)" => no_coalesce { since: "8.8.0", complexity: "O(1)", flags: NOSCRIPT | LOADING | STALE,
+        acl: CONNECTION }
+
     /// Lists these subcommands.
     "CLIENT|HELP" => help { since: "5.0.0", complexity: "O(1)", flags: LOADING | STALE, acl: CONNECTION }
 }
@@ -337,6 +341,12 @@ fn no_evict(cx: &mut Context<'_>, args: Args<'_>) -> Outcome {
 fn no_touch(cx: &mut Context<'_>, args: Args<'_>) -> Outcome {
     cx.session.no_touch = switch(args[2])?;
     cx.db.touches = !cx.session.no_touch;
+    cx.reply.ok();
+    Ok(())
+}
+
+fn no_coalesce(cx: &mut Context<'_>, args: Args<'_>) -> Outcome {
+    cx.session.no_coalesce = switch(args[2])?;
     cx.reply.ok();
     Ok(())
 }

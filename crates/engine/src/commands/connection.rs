@@ -135,6 +135,7 @@ fn reset(cx: &mut Context<'_>, _: Args<'_>) -> Outcome {
     session.client.set_protocol(cx.reply, Protocol::Resp2);
     session.become_user(cx.config.users.default_user());
     session.is_authenticated = !cx.config.needs_login;
+    session.no_coalesce = false;
     (session.no_touch, cx.db.touches, cx.db.id) = (false, true, DbId::default());
     let mut details = session.client.details();
     (details.name, details.no_evict) = (String::new(), false);

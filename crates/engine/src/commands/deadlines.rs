@@ -48,6 +48,11 @@ impl TimeForm {
     /// The moment from which this form counts.
     #[inline]
     pub(super) fn origin_ms(self, now_ms: i64) -> i64 {
-        if matches!(self, Self::Seconds | Self::Milliseconds) { now_ms } else { 0 }
+        if self.is_relative() { now_ms } else { 0 }
+    }
+
+    #[inline]
+    pub(super) fn is_relative(self) -> bool {
+        matches!(self, Self::Seconds | Self::Milliseconds)
     }
 }

@@ -38,6 +38,7 @@ const SECTIONS: &[(&str, Section)] = &[
     ("Memory", super::memory_stats::report),
     ("Persistence", persistence::report),
     ("Stats", stats),
+    ("Cache", cache),
     ("Replication", replication::report),
     ("CPU", cpu),
     ("Hotkeys", hot_keys::report),
@@ -149,6 +150,18 @@ fn clients(cx: &Context<'_>, report: &mut Report) {
         let keys = waiters.flat_map(|waiter| &waiter.keys).map(|(db, key)| (*db, key.key().name));
         report.add(name, BTreeSet::from_iter(keys).len());
     }
+}
+
+fn cache(cx: &Context<'_>, report: &mut Report) {
+    for (name, counter) in [
+        ("cache_leases", Counter::Leases),
+        ("cache_coalesced_waits", Counter::CoalescedWaits),
+        ("cache_refused_fills", Counter::RefusedFills),
+        ("cache_absent_hits", Counter::AbsentHits),
+    ] {
+        report.add(name, cx.engine.counter(counter));
+    }
+    report.add("cache_memory", cx.engine.note_volume.bytes());
 }
 
 fn stats(cx: &Context<'_>, report: &mut Report) {

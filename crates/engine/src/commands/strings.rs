@@ -7,6 +7,8 @@ mod set;
 
 use ochre_values::{Entry, Text};
 
+pub(super) use self::set::store_string;
+use super::cache::policies;
 use crate::args::{Args, index_range, integer};
 use crate::command::{Command, commands};
 use crate::context::Context;
@@ -52,7 +54,10 @@ commands! {
 }
 
 fn get(cx: &mut Context<'_>, args: Args<'_>) -> Outcome {
-    cx.reply.text(cx.db.string(args.key(1))?);
+    match cx.db.string(args.key(1))? {
+        None if !cx.config.cache_policy.is_empty() => return policies::miss(cx, args),
+        text => cx.reply.text(text),
+    }
     Ok(())
 }
 
@@ -66,7 +71,7 @@ fn mget(cx: &mut Context<'_>, args: Args<'_>) -> Outcome {
 }
 
 fn getdel(cx: &mut Context<'_>, args: Args<'_>) -> Outcome {
-    get(cx, args)?;
+    cx.reply.text(cx.db.string(args.key(1))?);
     cx.db.delete_as_del(args.key(1));
     Ok(())
 }

@@ -14,6 +14,8 @@ pub(super) struct Deferred {
     pub(super) changes: Changes,
     /// The entries to put back, in the order in which they were hidden.
     hidden: Vec<(DbId, OwnedKey, Entry)>,
+    /// The keys that the current command has stored during their holdoffs, and when those end.
+    caps: Vec<(DbId, OwnedKey, i64)>,
 }
 
 impl Db<'_> {
@@ -49,6 +51,25 @@ impl Db<'_> {
         self.conditions = self.conditions.difference(Conditions::FROZEN) | Conditions::WRITING;
         let hidden = self.deferred.as_mut().map(|deferred| std::mem::take(&mut deferred.hidden));
         hidden.into_iter().for_each(|hidden| self.put_back(hidden));
+    }
+
+    /// Has [`Db::cap`] follow the current command, whose own effect must come first.
+    pub(crate) fn cap_later(&mut self, key: Key<'_>, until_ms: i64) {
+        self.deferred.get_or_insert_default().caps.push((self.id, key.into(), until_ms));
+    }
+
+    #[inline(always)]
+    pub(crate) fn apply_caps(&mut self) {
+        #[cold]
+        fn apply(db: &mut Db<'_>) {
+            let caps = db.deferred.as_mut().map(|deferred| std::mem::take(&mut deferred.caps));
+            for (id, key, until_ms) in caps.into_iter().flatten() {
+                db.within(id, |db| db.cap(key.key(), until_ms));
+            }
+        }
+        if self.deferred.is_some() {
+            apply(self);
+        }
     }
 
     #[cold]

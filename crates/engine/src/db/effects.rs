@@ -106,13 +106,16 @@ impl Db<'_> {
     /// Reports a write to what surrounds a stream's entries, such as its groups. Nobody who observes the key is told.
     pub(crate) fn changed_unwatched(&mut self, key: Key<'_>, event: Option<Event>) {
         self.count_change();
+        self.void_note(key);
         event.into_iter().for_each(|event| self.notify(key, event));
     }
 
-    /// Has the clients that are blocked reading a stream look at it again.
+    /// Has the clients that are blocked reading a stream, or waiting for a fill, look at the key again.
     pub(crate) fn alert_followers(&mut self, key: Key<'_>) {
         let observers = self.held.get(key.shard()).observers.as_ref();
-        if observers.is_some_and(|observers| observers.next_follower(self.id, &key, Ticket::default()).is_some()) {
+        if observers.is_some_and(|observers| observers.next_follower(self.id, &key, Ticket::default()).is_some())
+            && self.ready.back().is_none_or(|(db, last)| *db != self.id || last.key().name != key.name)
+        {
             self.ready.push_back((self.id, key.into()));
         }
     }
@@ -234,7 +237,7 @@ impl Db<'_> {
         self.alert_present_observers(key, None);
     }
 
-    /// Tells those who watch, await or cache a key of a write. [`Db::changed`] does this.
+    /// Tells those who watch, await, cache or load a key of a write. [`Db::changed`] does this.
     #[inline(always)]
     pub(crate) fn alert_observers(&mut self, key: Key<'_>) {
         if self.engine.hot.scheme() == Scheme::Modification {
@@ -242,6 +245,7 @@ impl Db<'_> {
         }
         // The flag is read under the key's lock, which a script may take long after it began.
         if self.held.get(key.shard()).observers.is_some() | self.engine.hot.is_broadcasting.load(Ordering::Relaxed) {
+            self.void_note(key);
             self.alert_present_observers(key, self.writer);
         }
     }

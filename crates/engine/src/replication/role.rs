@@ -51,6 +51,7 @@ impl Barrier<'_, '_> {
         }
         engine.fail_migrations("the role has changed");
         engine.kill_importers();
+        self.db.void_notes(|_| true, None);
         if primary.is_none() {
             *engine.replication.local_deadlines.lock() = LocalDeadlines::default();
         }

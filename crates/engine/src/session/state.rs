@@ -66,6 +66,7 @@ pub(crate) struct State {
     /// Whether to close once the output is sent.
     pub(crate) is_closing: bool,
     pub(crate) no_touch: bool,
+    pub(crate) no_coalesce: bool,
     /// Whether the request at hand passes a pause of writes, because its scripts declare that they make none.
     pub(crate) is_declared_read_only: bool,
     /// Whether the request at hand has computed without its locks in vain, and may not do so again.
@@ -149,6 +150,7 @@ impl State {
             unlogged: None,
             is_closing: false,
             no_touch: false,
+            no_coalesce: false,
             is_declared_read_only: false,
             must_keep_locks: false,
             script: None,

@@ -88,9 +88,13 @@ fn expire(cx: &mut Context<'_>, args: Args<'_>, form: TimeForm) -> Outcome {
     let (key, conditions) = (args.key(1), Conditions::parse(&args[3..])?);
     let deadline_ms = form.deadline_ms(integer(args[2])?, cx.db.now_ms());
     let deadline_ms = deadline_ms.ok_or_else(|| CommandError::expire_time(&cx.command.name))?;
+    let deadline_ms = cx.with_jitter(key, form, deadline_ms);
     let is_allowed = cx.db.get_mut(key).is_some_and(|entry| conditions.allow(entry.deadline_ms(), deadline_ms));
     if is_allowed {
         cx.db.expire_at(key, deadline_ms);
+    } else if args.len() == 3 && cx.db.has_passed(deadline_ms) {
+        // Some applications invalidate so.
+        cx.db.void_note(key);
     }
     cx.reply.integer(is_allowed);
     Ok(())

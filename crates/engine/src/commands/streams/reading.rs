@@ -13,7 +13,7 @@ use super::deleting::WORK_PER_ID;
 use super::delivery::{Turn, take_turn};
 use super::entries::{Pick, write_picks, write_range};
 use crate::args::Args;
-use crate::blocking::Readiness;
+use crate::blocking::{Follower, Readiness};
 use crate::command::commands;
 use crate::commands::collections::Order;
 use crate::context::Context;
@@ -21,6 +21,7 @@ use crate::db::Db;
 use crate::engine::Engine;
 use crate::error::Outcome;
 use crate::key::{Key, OwnedKey};
+use crate::reply::Reply;
 
 commands! {
     group: "stream";
@@ -83,7 +84,7 @@ fn xread(cx: &mut Context<'_>, args: Args<'_>, in_group: bool) -> Outcome {
         assert!(read(cx, &served.0, &sources), "a key that is ready has something to read");
         Ok(())
     };
-    cx.block_until(args.keys(keys), timeout, alarm_ms, test, serve)
+    cx.follow(args.keys(keys), Follower { timeout, alarm_ms, give_up: Reply::null_array, test, serve })
 }
 
 /// Whether a client that waits has something to read at `key`, or has lost its group.

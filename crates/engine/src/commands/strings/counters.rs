@@ -153,7 +153,7 @@ impl<'a> IncrexOptions<'a> {
                 (false, false) => Ok(Ttl::Keep),
             };
         };
-        let deadline_ms = form.positive_deadline_ms(cx, time)?;
+        let deadline_ms = cx.with_jitter(key, form, form.positive_deadline_ms(cx, time)?);
         let keeps = self.only_first_expiry && cx.db.peek(key).is_some_and(|entry| entry.deadline_ms().is_some());
         Ok(if keeps { Ttl::Keep } else { Ttl::At(deadline_ms) })
     }

@@ -123,6 +123,15 @@ impl<'a> SetOptions<'a> {
         }
     }
 
+    /// What [`SetOptions::ttl`] gave, under the key's `cache-policy`.
+    #[inline(always)]
+    fn jitter(&self, cx: &Context<'_>, key: Key<'_>, ttl: Ttl) -> Ttl {
+        match (ttl, self.time_form()) {
+            (Ttl::At(deadline_ms), Some(form)) => Ttl::At(cx.with_jitter(key, form, deadline_ms)),
+            _ => ttl,
+        }
+    }
+
     fn allow(&self, cx: &mut Context<'_>, key: Key<'_>) -> Result<bool, CommandError> {
         if self.gives_old || self.comparison.is_some() {
             cx.db.string_for_write(key)?;
@@ -155,7 +164,7 @@ fn set(cx: &mut Context<'_>, args: Args<'_>) -> Outcome {
         (false, false) => cx.reply.null(),
     }
     if is_allowed {
-        store(cx, key, value, ttl, SET);
+        store(cx, key, value, options.jitter(cx, key, ttl), SET);
     }
     Ok(())
 }
@@ -174,7 +183,7 @@ fn set_keys(words: &[&[u8]]) -> Vec<(usize, KeyFlags)> {
 }
 
 fn setex(cx: &mut Context<'_>, args: Args<'_>, form: TimeForm) -> Outcome {
-    let deadline_ms = form.positive_deadline_ms(cx, args[2])?;
+    let deadline_ms = cx.with_jitter(args.key(1), form, form.positive_deadline_ms(cx, args[2])?);
     store(cx, args.key(1), args[3], Ttl::At(deadline_ms), SET);
     cx.reply.ok();
     Ok(())
@@ -192,7 +201,7 @@ fn getex(cx: &mut Context<'_>, args: Args<'_>) -> Outcome {
     let text = cx.db.string(key)?;
     let ttl = if text.is_some() { ttl? } else { Ttl::Keep };
     cx.reply.text(text);
-    match ttl {
+    match options.jitter(cx, key, ttl) {
         Ttl::Keep => {}
         Ttl::Clear => _ = cx.db.persist(key),
         Ttl::At(deadline_ms) => cx.db.expire_at(key, deadline_ms),
@@ -237,7 +246,7 @@ fn msetex(cx: &mut Context<'_>, args: Args<'_>) -> Outcome {
     let indexes = (2..end).step_by(2);
     let is_allowed = all_meet(cx, args, indexes.clone(), options.must_exist);
     for index in indexes.filter(|_| is_allowed) {
-        store(cx, args.key(index), args[index + 1], ttl, SET);
+        store(cx, args.key(index), args[index + 1], options.jitter(cx, args.key(index), ttl), SET);
     }
     cx.reply.integer(is_allowed);
     Ok(())
@@ -254,6 +263,11 @@ fn all_meet(
 }
 
 const SET: Event = Event::string("set");
+
+/// Does what a SET does that is allowed.
+pub(in crate::commands) fn store_string(cx: &mut Context<'_>, key: Key<'_>, value: &[u8], ttl: Ttl) {
+    store(cx, key, value, ttl, SET);
+}
 
 /// Stores a string, and journals that as a SET with no condition and an absolute deadline.
 #[inline]
