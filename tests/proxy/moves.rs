@@ -41,6 +41,22 @@ fn each_kind_of_command_follows_a_slot_that_ochre_has_half_moved() {
     follows_a_half_moved_slot(&ochre());
 }
 
+#[test]
+fn each_kind_of_command_follows_atomic_moves() {
+    let mut shards = Shards::start(&ochre());
+    let proxy = proxy_for_cluster(&shards.nodes[0]).args(["--workers", "2"]).start();
+    let bystanders = Bystanders::start(&proxy, &shards);
+    Load::during(&proxy, |load| {
+        for (tag, from, to) in [(0, 0, 1), (1, 1, 2), (2, 2, 0), (0, 1, 2), (1, 2, 1)] {
+            shards.move_atomically(TAGS[tag], from, to);
+            load.wait_for_progress();
+            shards.wait_until_settled();
+        }
+    });
+    bystanders.check(&proxy);
+    wait_until(|| proxy.client().run("DBSIZE").integer() == 18);
+}
+
 /// Clients that have state at the node of the tag `{b}`.
 struct Bystanders {
     waiter: Client,

@@ -2,7 +2,7 @@
 
 use std::ops::{Deref, DerefMut};
 
-use ochre_testkit::{Cluster, ServerBuilder};
+use ochre_testkit::{Cluster, ServerBuilder, wait_until};
 
 pub(crate) struct Shards {
     cluster: Cluster,
@@ -50,6 +50,17 @@ impl Shards {
         for node in [to, from] {
             self.ok(node, &format!("CLUSTER SETSLOT {slot} NODE {}", self.ids[to]));
         }
+    }
+
+    /// Only between ochre nodes.
+    pub(crate) fn move_atomically(&self, tag: &str, from: usize, to: usize) {
+        self.ok(from, &format!("CLUSTER MIGRATESLOTS SLOTSRANGE {0} {0} NODE {1}", self.slot(tag), self.ids[to]));
+        wait_until(|| {
+            let moves = self.run(from, "CLUSTER GETSLOTMIGRATIONS");
+            let state = moves.items()[0].get("state").unwrap().text();
+            assert_ne!(state, "failed", "{moves}");
+            state == "success"
+        });
     }
 
     fn slot(&self, tag: &str) -> i64 {
