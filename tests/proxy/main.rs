@@ -3,6 +3,7 @@
 mod access;
 mod clients;
 mod commands;
+mod leases;
 mod limits;
 mod moves;
 mod placement;

@@ -48,6 +48,11 @@ pub(crate) enum Manner {
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum Expects {
     Reply,
+    /// That of CACHE.GET, which after `busy` may be sent again to wait.
+    Lease {
+        lease_ms: u32,
+        may_wait: bool,
+    },
     /// The replies to MULTI, so many commands and EXEC. The answer is the last, or else the first refusal.
     Transaction(usize),
     /// So many pushes that confirm a change of subscriptions, or an error.

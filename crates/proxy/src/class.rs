@@ -12,6 +12,10 @@ pub(crate) enum Class {
     Keyed,
     /// The same, on a link of the client's own.
     Blocking,
+    /// CACHE.GET.
+    Lease,
+    /// A keyed command that ends a lease.
+    Fill,
     /// Becomes one command for each place among its keys.
     Split(Merge),
     /// Goes to the server that has the subscriptions.
@@ -82,6 +86,9 @@ fn classify(command: Signature) -> Class {
         "mget" => Class::Split(Merge::ByKey),
         "mset" => Class::Split(Merge::Same),
         "del" | "unlink" | "exists" | "touch" => Class::Split(Merge::Sum),
+
+        "cache.get" => Class::Lease,
+        "cache.fill" | "cache.release" => Class::Fill,
 
         "publish" | "pubsub|channels" | "pubsub|numsub" | "pubsub|numpat" => Class::Hub,
         "function|list" | "function|dump" => Class::Hub,

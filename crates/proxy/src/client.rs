@@ -4,6 +4,7 @@ mod calls;
 mod connection;
 mod dispatch;
 mod info;
+mod leases;
 mod replies;
 mod subscriptions;
 mod transaction;
@@ -20,6 +21,7 @@ use tracing::{debug, warn};
 
 use self::calls::Traffic;
 use self::connection::{Admission, Login};
+use self::leases::Debts;
 use self::replies::Replies;
 use self::subscriptions::{Change, Subscriptions};
 use self::transaction::Transactions;
@@ -50,6 +52,7 @@ pub(crate) struct Client {
     plan_version: u64,
     replies: Replies,
     traffic: Traffic,
+    debts: Debts,
     errand: Option<Box<Errand>>,
     transactions: Transactions,
     subscriptions: Subscriptions,
@@ -141,6 +144,7 @@ impl Client {
             plan_version: plan.version,
             replies: Replies::default(),
             traffic: Traffic::default(),
+            debts: Debts::default(),
             errand: None,
             transactions: Transactions::default(),
             subscriptions: Subscriptions::default(),

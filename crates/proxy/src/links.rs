@@ -85,7 +85,12 @@ impl Links {
         *self.by_purpose.entry(Purpose::new(identity, server, tenancy)).or_insert_with(|| {
             self.all.insert_with_key(|id| {
                 let (dialing, waker) = ((self.dial)(server.address.clone()), self.door.waker(Token::Link(id)));
-                Link::new(Arc::clone(identity), server.clone(), tenancy, dialing, waker, self.limits.output_bytes, now)
+                let (identity, max_reply_len) = (Arc::clone(identity), self.limits.output_bytes);
+                let mut link = Link::new(identity, server.clone(), tenancy, dialing, waker, max_reply_len, now);
+                if let Tenancy::Shared(_) = tenancy {
+                    link.send_optional(&["CLIENT", "NO-COALESCE", "ON"], now);
+                }
+                link
             })
         })
     }

@@ -20,7 +20,7 @@ use ochre_resp::encode;
 
 use super::{Answer, Client, Context, Errand, NotYet};
 use crate::address::{Address, Server};
-use crate::call::{Call, Manner, Target};
+use crate::call::{Call, Expects, Manner, Target};
 use crate::links::{LinkId, Tenancy};
 use crate::merge::is_error;
 use crate::plan::{Identity, Place, Placement};
@@ -58,6 +58,8 @@ enum Way {
     Ask(Server),
     /// Wherever the plan says by then.
     Again,
+    /// The same for a CACHE.GET that is to wait. One does so at a time, since it may come to owe a fill.
+    Waiting,
 }
 
 /// With this much under way, a client's next command waits.
@@ -111,8 +113,13 @@ impl Traffic {
 
     pub(super) fn guard(&mut self, place: Place, access: Access, cx: &Context<'_>) {
         if cx.plan.slots().is_some() {
-            self.guards.insert(place, access);
+            self.guard_anywhere(place, access);
         }
+    }
+
+    /// The same for a call that any server may put off.
+    pub(super) fn guard_anywhere(&mut self, place: Place, access: Access) {
+        self.guards.insert(place, access);
     }
 }
 
@@ -161,7 +168,8 @@ impl Client {
         let start = outbox.len();
         write(outbox);
         call.request_len = outbox.len() - start;
-        if cx.plan.slots().is_some() || matches!(call.target, Target::Any(_) | Target::Link(_)) {
+        let may_return = matches!(call.expects, Expects::Lease { may_wait: true, .. });
+        if cx.plan.slots().is_some() || may_return || matches!(call.target, Target::Any(_) | Target::Link(_)) {
             call.request = outbox[start..].to_vec();
         }
         self.traffic.calls += 1;
@@ -178,6 +186,14 @@ impl Client {
             && let Some(way) = way_on(&call, answer, cx)
         {
             return self.start_detour(call, way, answer.reply, cx);
+        }
+        if self.debts.review(&call, answer.reply, cx.now) {
+            return self.traffic.detours.push(Detour {
+                call,
+                way: Way::Waiting,
+                due: cx.now,
+                error: answer.reply.to_vec(),
+            });
         }
         if !self.traffic.detours.is_empty() && call.detours == 0 {
             let is_overtaken = |it: &mut Detour| it.call.target == call.target && matches!(it.way, Way::Moved(_));
@@ -196,6 +212,7 @@ impl Client {
             let (mut busy, mut wakes_at, waiting) = (HashSet::default(), None::<Instant>, detours.len());
             for detour in detours {
                 let is_first = if let Target::Place(place) = detour.call.target { busy.insert(place) } else { true };
+                let is_first = is_first && (!matches!(detour.way, Way::Waiting) || self.traffic.calls == 0);
                 let Some(detour) = (if is_first { self.resume(detour, cx) } else { Some(detour) }) else { continue };
                 wakes_at = wakes_at.into_iter().chain(is_first.then_some(detour.due)).min();
                 self.traffic.detours.push(detour);
@@ -217,6 +234,11 @@ impl Client {
         let server = match &detour.way {
             Way::Moved(server) | Way::Ask(server) => Some(server),
             Way::Again => None,
+            Way::Waiting if self.let_wait(&mut detour.call, cx.now) => None,
+            Way::Waiting => {
+                self.conclude(detour.call, Answer { reply: &detour.error, link: None }, cx);
+                return None;
+            }
         };
         if server.is_some_and(|server| cx.plan.disowns(server.id, false)) {
             // The node may have joined since the cluster was last asked.

@@ -93,6 +93,8 @@ impl Client {
                     !command.name().starts_with("xread") || words.iter().any(|it| it.eq_ignore_ascii_case(b"block"));
                 self.forward(command, words, if waits { Manner::Blocking } else { Manner::Shared }, cx)?;
             }
+            Class::Lease => self.get_or_lease(words, cx)?,
+            Class::Fill => self.forward(command, words, Manner::Shared, cx).map(|()| self.debts.settle_one())?,
             Class::Split(merge) => self.split(command, words, merge, cx)?,
             Class::Hub | Class::Anywhere => {
                 let call = self.call_to(if class == Class::Hub { HUB } else { Target::Any(*cx.preferred) });

@@ -102,7 +102,13 @@ impl Client {
 
     pub(super) fn enqueue(&mut self, command: Signature, class: Class, words: &[&[u8]], cx: &Context<'_>) {
         let is_allowed = match class {
-            Class::Keyed | Class::Blocking | Class::Split(_) | Class::Anywhere | Class::Transaction(_) => true,
+            Class::Keyed
+            | Class::Blocking
+            | Class::Lease
+            | Class::Fill
+            | Class::Split(_)
+            | Class::Anywhere
+            | Class::Transaction(_) => true,
             Class::Connection(which) => matches!(which, Connection::Ping | Connection::Echo),
             // Only in a cluster does a message reach the hub from any server.
             Class::Hub => command.name() == "publish" && cx.plan.slots().is_some(),

@@ -60,8 +60,8 @@ enum Transport {
 
 enum Awaited {
     Call(Call),
-    /// If ASKING is refused, the command behind it is redirected, which tells enough.
-    Asking,
+    /// What may be refused: ASKING, after which the command is redirected, and what only ochre knows.
+    Optional,
     Unwatch,
 }
 
@@ -129,8 +129,12 @@ impl Link {
     }
 
     pub(crate) fn send_asking(&mut self, now: Instant) {
-        encode::command(self.outbox(), &["ASKING"]);
-        self.push(Awaited::Asking, now);
+        self.send_optional(&["ASKING"], now);
+    }
+
+    pub(super) fn send_optional(&mut self, words: &[&str], now: Instant) {
+        encode::command(self.outbox(), words);
+        self.push(Awaited::Optional, now);
     }
 
     pub(crate) fn send_unwatch(&mut self, now: Instant) {
