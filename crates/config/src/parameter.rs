@@ -36,6 +36,11 @@ impl fmt::Debug for Config {
 pub(crate) struct Parameter {
     pub(crate) name: &'static str,
     pub(crate) aliases: &'static [&'static str],
+    /// The title of the section that starts with it, or nothing.
+    pub(crate) section: &'static str,
+    pub(crate) summary: &'static str,
+    /// As the row spells it: a string in quotes, or a call.
+    pub(crate) default: &'static str,
     pub(crate) traits: &'static [Trait],
     pub(crate) support: Support,
     pub(crate) is_list: bool,
@@ -143,13 +148,14 @@ pub(crate) const fn hyphenate<const LENGTH: usize>(field: &str) -> [u8; LENGTH] 
 /// `field | "alias": Type = "default", kind, [traits], support;`.
 macro_rules! parameters {
     ($(
-        $(#[$doc:meta])*
+        $([$section:literal])?
+        $(#[doc = $doc:literal])*
         $field:ident $(| $alias:literal)*: $type:ty = $default:expr, $kind:expr, [$($trait:ident),*], $support:expr;
     )+) => {
         /// The value of every parameter. A field is named as its parameter, with underscores for hyphens.
         #[derive(Clone, PartialEq)]
         pub struct Config {
-            $($(#[$doc])* pub $field: $type,)+
+            $($(#[doc = $doc])* pub $field: $type,)+
             /// Not a parameter: where the process started, and so where a file's relative paths start.
             pub start_directory: PathBuf,
             /// Not parameters either: the `user` lines, and the `rename-command` lines with their two words.
@@ -180,6 +186,9 @@ macro_rules! parameters {
                 }
             },
             aliases: &[$($alias),*],
+            section: concat!($($section)?),
+            summary: concat!($($doc),*).trim_ascii_start(),
+            default: stringify!($default),
             traits: &[$(Trait::$trait),*],
             support: $support,
             is_list: is_list::<$type, _>(&$kind),

@@ -1,6 +1,7 @@
 //! The definition of a command. Its arity, locks, ACL categories and documentation all derive from one row.
 
 pub(crate) mod key_spec;
+mod manual;
 mod names;
 mod signature;
 pub(crate) mod syntax;
@@ -9,6 +10,7 @@ mod table;
 use bitflags::bitflags;
 
 use self::key_spec::{Begin, KeyFlags, KeySpec};
+pub use self::manual::{Usage, reference};
 pub(crate) use self::names::Names;
 pub use self::signature::Signature;
 use self::syntax::Argument;

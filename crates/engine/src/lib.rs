@@ -51,7 +51,7 @@ mod transcript;
 pub use acl::Policy;
 pub use client::Peer;
 pub use cluster::Cluster;
-pub use command::Signature;
+pub use command::{Signature, Usage, reference};
 pub use engine::Engine;
 pub use host::{CpuTime, Embedded, Exchange, ExchangeError, ExchangeOutcome, Host, Memory};
 pub use housekeeping::Housekeeper;

@@ -13,7 +13,7 @@
 use std::iter::Peekable;
 
 /// A node of the tree that COMMAND DOCS shows.
-#[derive(Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub(crate) struct Argument {
     pub(crate) name: String,
     pub(crate) kind: Kind,
