@@ -15,6 +15,7 @@ mod process;
 mod proxy;
 mod replication;
 mod sentinel;
+mod service;
 mod spool;
 mod sys;
 mod tls;
@@ -27,7 +28,8 @@ use std::time::Duration;
 use std::{env, fs, io, thread};
 
 use ochre_config::{Config, Loaded, ShutdownFlag};
-use ochre_engine::{Defragmenter, Engine, Exit, Housekeeper, Loading, Policy, REDIS_VERSION, Storage};
+pub use ochre_engine::REDIS_VERSION;
+use ochre_engine::{Defragmenter, Engine, Exit, Housekeeper, Loading, Policy, Storage};
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::task::{JoinSet, spawn_blocking};
 use tokio::time::timeout;
@@ -37,9 +39,10 @@ use crate::error::Doing;
 pub use crate::error::Error;
 use crate::listeners::{Listeners, Sockets};
 use crate::process::Process;
-pub use crate::proxy::proxy;
+pub use crate::proxy::{proxy, proxy_command};
 use crate::replication::Replicator;
-pub use crate::tls::client_config as client_tls;
+use crate::service::Service;
+pub use crate::tls::{client_config as client_tls, client_config_with as client_tls_with, provider as tls_provider};
 use crate::workers::Workers;
 
 /// Clients are kept waiting for a load that ends within this time, rather than told LOADING.
@@ -58,7 +61,9 @@ pub fn serve(Loaded { mut config, file, mut notices }: Loaded) -> Result<(), Err
     // Binding comes first, so that a taken port is reported to the terminal, in one line, also by a daemon.
     let sockets = Sockets::bind(&config)?;
     let cluster = cluster::Plan::new(&mut config)?;
-    if config.daemonize {
+    let service = Service::new(config.supervised, &mut notices);
+    // systemd watches the process that it started.
+    if config.daemonize && !service.is_supervised() {
         sys::daemonize().doing(|| "become a daemon".into())?;
     }
     sys::allocator::tune();
@@ -72,7 +77,7 @@ pub fn serve(Loaded { mut config, file, mut notices }: Loaded) -> Result<(), Err
     let engine = Engine::new(config, process.clone());
     engine.adopt(policy);
     if let Some(plan) = sentinel {
-        let outcome = control.block_on(sentinel::serve(plan, &engine, &process, sockets));
+        let outcome = control.block_on(sentinel::serve(plan, &engine, &process, sockets, service));
         control.shutdown_background();
         return outcome;
     }
@@ -100,7 +105,7 @@ pub fn serve(Loaded { mut config, file, mut notices }: Loaded) -> Result<(), Err
         let mut is_loaded = timeout(QUIET_LOAD, &mut load).await.ok().map(joined).transpose()?.is_some();
         process.listen(Listeners::start(sockets, workers)?);
         if is_loaded {
-            info!("Ready to accept connections");
+            service.announce(&engine);
         }
         let mut exits = JoinSet::new();
         let cause = loop {
@@ -108,7 +113,7 @@ pub fn serve(Loaded { mut config, file, mut notices }: Loaded) -> Result<(), Err
                 outcome = &mut load, if !is_loaded => {
                     joined(outcome)?;
                     is_loaded = true;
-                    info!("Ready to accept connections");
+                    service.announce(&engine);
                     continue;
                 }
                 _ = terminate.recv() => ("SIGTERM", engine.config().shutdown_on_sigterm.clone()),
@@ -130,7 +135,7 @@ pub fn serve(Loaded { mut config, file, mut notices }: Loaded) -> Result<(), Err
                 return Err(Error::new("finish saving".into(), io::Error::other("a second SIGINT came first")));
             }
         };
-        info!("Exiting on {cause}");
+        service.exit(cause);
         Ok(())
     });
     control.shutdown_background();

@@ -21,6 +21,7 @@ use tokio_rustls::TlsConnector;
 use tracing::{info, warn};
 
 use self::listeners::{Listener, Reception};
+pub use self::options::proxy_command;
 use self::options::{Mode, Options};
 use crate::error::{Doing, Error};
 use crate::{descriptors, link, logging, sys, tls};

@@ -28,6 +28,7 @@ use tracing::{debug, info, warn};
 use crate::error::{Doing, Error};
 use crate::listeners::{Listeners, Sockets};
 use crate::process::Process;
+use crate::service::Service;
 use crate::workers::{self, Workers};
 use crate::{RemovedOnExit, logging, start_chores};
 
@@ -65,7 +66,13 @@ const LOOKUP_TIME: Duration = Duration::from_secs(5);
 const CRASH_STATUS: i32 = 99;
 
 /// Serves until SHUTDOWN, SIGTERM or SIGINT. There is nothing to save at the end.
-pub(crate) async fn serve(plan: Plan, engine: &Arc<Engine>, process: &Process, sockets: Sockets) -> Result<(), Error> {
+pub(crate) async fn serve(
+    plan: Plan,
+    engine: &Arc<Engine>,
+    process: &Process,
+    sockets: Sockets,
+    service: Service,
+) -> Result<(), Error> {
     let mut terminate = signal(SignalKind::terminate()).doing(|| "handle SIGTERM".into())?;
     let mut interrupt = signal(SignalKind::interrupt()).doing(|| "handle SIGINT".into())?;
     let _hangup = signal(SignalKind::hangup()).doing(|| "ignore SIGHUP".into())?;
@@ -74,13 +81,13 @@ pub(crate) async fn serve(plan: Plan, engine: &Arc<Engine>, process: &Process, s
     start_chores(engine)?;
     plan.start(engine).await?;
     process.listen(Listeners::start(sockets, workers)?);
-    info!("Ready to accept connections, as a sentinel");
+    service.ready("Ready to accept connections, as a sentinel");
     let cause = tokio::select! {
         _ = terminate.recv() => "SIGTERM",
         _ = interrupt.recv() => "SIGINT",
         () = process.shutdown_requested() => "SHUTDOWN",
     };
-    info!("Exiting on {cause}");
+    service.exit(cause);
     Ok(())
 }
 

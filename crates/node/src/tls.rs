@@ -15,6 +15,7 @@ use std::sync::Arc;
 
 use ochre_config::{ClientCertificates, Config};
 use rustls::client::Resumption;
+use rustls::client::danger::ServerCertVerifier;
 use rustls::pki_types::UnixTime;
 use rustls::server::{NoClientAuth, NoServerSessionStorage};
 use rustls::sign::{CertifiedKey, SingleCertAndKey};
@@ -23,6 +24,7 @@ use x509_cert::der::Encode;
 
 pub(crate) use self::handshake::Handshakes;
 use self::sessions::Sessions;
+pub use self::suites::provider;
 use self::trust::Trust;
 use crate::error::{Doing, Error};
 
@@ -53,11 +55,16 @@ pub(crate) fn accepting_config(config: &Config) -> Result<Arc<ServerConfig>, Err
 
 /// For connections to other servers, with a certificate if the parameters name one. As in Redis, their certificates must come from the CA, but may have any name.
 pub fn client_config(config: &Config) -> Result<Arc<ClientConfig>, Error> {
+    client_config_with(config, Arc::new(Trust::load(config)?))
+}
+
+/// The same, with another judge of the servers' certificates.
+pub fn client_config_with(config: &Config, verifier: Arc<dyn ServerCertVerifier>) -> Result<Arc<ClientConfig>, Error> {
     let identity = Some(Identity::of_client(config)).filter(|identity| identity.certificate.is_some());
     let identity = identity.map(|identity| identity.load(config)).transpose()?;
     let builder = suites::builder(config, ClientConfig::builder_with_provider)?
         .dangerous()
-        .with_custom_certificate_verifier(Arc::new(Trust::load(config)?));
+        .with_custom_certificate_verifier(verifier);
     let mut client = match identity {
         Some(identity) => builder.with_client_cert_resolver(identity),
         None => builder.with_no_client_auth(),

@@ -1,15 +1,17 @@
 //! A connection to a server, for the tools.
 
-use std::io::{Read, Write};
+use std::io;
 use std::net::{TcpStream, ToSocketAddrs};
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::{Context, bail, ensure};
+use anyhow::{Context, bail};
 use ochre_config::Config;
-use ochre_resp::{ReplyScanner, Value, encode};
-use rustls::{ClientConfig, ClientConnection, StreamOwned};
+use ochre_resp::Value;
+use rustls::ClientConfig;
+
+use crate::wire::Wire;
 
 /// How to be let in, by every server that a tool meets.
 #[derive(clap::Args, Clone, Default)]
@@ -40,18 +42,12 @@ pub(crate) struct Client {
     pub(crate) address: Address,
     /// That of the host, which CLUSTER MEET needs.
     pub(crate) ip: String,
-    stream: Box<dyn Stream>,
-    input: Vec<u8>,
+    wire: Wire,
 }
-
-trait Stream: Read + Write {}
-
-impl<S: Read + Write> Stream for S {}
 
 const CONNECT_TIME: Duration = Duration::from_secs(5);
 /// Longer than the time that a MIGRATE is given.
 const REPLY_TIME: Duration = Duration::from_secs(90);
-const MAX_REPLY_BYTES: usize = 1 << 30;
 
 impl std::str::FromStr for Address {
     type Err = &'static str;
@@ -69,6 +65,17 @@ impl std::fmt::Display for Address {
     }
 }
 
+impl Address {
+    /// Tries each address of the host in turn.
+    pub(crate) fn dial(&self, patience: Duration) -> io::Result<TcpStream> {
+        let mut tries = (&*self.host, self.port).to_socket_addrs()?.map(|it| TcpStream::connect_timeout(&it, patience));
+        let first = tries.next().ok_or_else(|| io::Error::other("the host has no address"))?;
+        let socket = first.or_else(|error| tries.find_map(Result::ok).ok_or(error))?;
+        socket.set_nodelay(true)?;
+        Ok(socket)
+    }
+}
+
 impl Access {
     fn tls(&self) -> anyhow::Result<Option<Arc<ClientConfig>>> {
         let (tls_cert_file, tls_key_file) = (self.cert.clone(), self.key.clone());
@@ -80,21 +87,11 @@ impl Access {
 impl Client {
     pub(crate) fn connect(address: &Address, access: &Access) -> anyhow::Result<Self> {
         let open = || {
-            let mut tries = (&*address.host, address.port)
-                .to_socket_addrs()?
-                .map(|it| TcpStream::connect_timeout(&it, CONNECT_TIME));
-            let first = tries.next().context("the host has no address")?;
-            let socket = first.or_else(|error| tries.find_map(Result::ok).ok_or(error))?;
-            socket.set_nodelay(true)?;
+            let socket = address.dial(CONNECT_TIME)?;
             socket.set_read_timeout(Some(REPLY_TIME))?;
             let ip = socket.peer_addr()?.ip().to_string();
-            let stream: Box<dyn Stream> = match access.tls()? {
-                Some(tls) => {
-                    Box::new(StreamOwned::new(ClientConnection::new(tls, address.host.clone().try_into()?)?, socket))
-                }
-                None => Box::new(socket),
-            };
-            anyhow::Ok(Self { address: address.clone(), ip, stream, input: Vec::new() })
+            let wire = Wire::over(socket, access.tls()?, &address.host)?;
+            anyhow::Ok(Self { address: address.clone(), ip, wire })
         };
         let mut client = open().with_context(|| format!("cannot connect to {address}"))?;
         if let Some(password) = &access.password {
@@ -105,11 +102,10 @@ impl Client {
 
     /// An error in the reply is one here too. It names the command, but none of its arguments.
     pub(crate) fn call(&mut self, words: impl IntoIterator<Item: AsRef<[u8]>>) -> anyhow::Result<Value> {
-        let (words, mut request) = (Vec::from_iter(words), Vec::new());
-        encode::command(&mut request, &words);
+        let words = Vec::from_iter(words);
         let shown = if words[0].as_ref() == b"CLUSTER" { &words[..2] } else { &words[..1] };
         let name = Vec::from_iter(shown.iter().map(|word| word.as_ref().escape_ascii().to_string())).join(" ");
-        match self.exchange(&request).with_context(|| format!("{name} on {} has no answer", self.address))? {
+        match self.wire.call(&words).with_context(|| format!("{name} on {} has no answer", self.address))? {
             Value::Error(text) => bail!("{name} on {} fails: {}", self.address, printable(&text)),
             value => Ok(value),
         }
@@ -132,19 +128,6 @@ impl Client {
     /// A field of a report such as INFO's.
     pub(crate) fn field(&mut self, line: &str, name: &str) -> anyhow::Result<Option<String>> {
         Ok(self.text(line)?.lines().find_map(|line| Some(line.strip_prefix(name)?.strip_prefix(':')?.to_owned())))
-    }
-
-    fn exchange(&mut self, request: &[u8]) -> anyhow::Result<Value> {
-        self.stream.write_all(request)?;
-        let (mut scanner, mut piece) = (ReplyScanner::new(MAX_REPLY_BYTES), [0; 16 * 1024]);
-        loop {
-            if let Some(len) = scanner.scan(&self.input)? {
-                return Ok(Value::parse(self.input.drain(..len).as_slice())?);
-            }
-            let len = self.stream.read(&mut piece)?;
-            ensure!(len > 0, "the connection has closed");
-            self.input.extend_from_slice(&piece[..len]);
-        }
     }
 }
 

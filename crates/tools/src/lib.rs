@@ -3,8 +3,11 @@
 
 mod check_aof;
 mod check_rdb;
+mod cli;
 mod client;
 mod cluster;
+mod completions;
+mod wire;
 
 use std::ffi::OsString;
 use std::io::{self, Write};
@@ -15,9 +18,13 @@ use clap::{Parser, Subcommand};
 
 /// Runs the tool that a command line names, if it names one.
 pub fn run(command_line: Vec<OsString>) -> Option<ExitCode> {
-    command_line.get(1)?.to_str().filter(|name| Tool::has_subcommand(name))?;
+    if command_line.get(1)?.to_str().filter(|name| Tool::has_subcommand(name))? == "cli" {
+        return Some(cli::run(&command_line[1..]));
+    }
     let out = &mut io::stdout();
     let verdict = match Tool::parse_from(command_line) {
+        Tool::Cli => unreachable!("it reads its own command line"),
+        Tool::Completions { shell } => completions::run(shell, out),
         Tool::CheckRdb { file } => check_rdb::run(&file, out),
         Tool::CheckAof { fix, path } => check_aof::run(&path, fix, out),
         Tool::Cluster { command, access } => cluster::run(command, &access, out),
@@ -37,6 +44,8 @@ const EXIT_STATUS: &str = "The exit status is 0 if all is sound, 1 for a fault, 
 #[derive(Parser)]
 #[command(name = "ochre")]
 enum Tool {
+    /// Sends commands to a server, as redis-cli does
+    Cli,
     /// Decodes all of a snapshot, and says what it holds or where it is at fault
     #[command(after_help = EXIT_STATUS)]
     CheckRdb { file: PathBuf },
@@ -57,6 +66,8 @@ enum Tool {
         #[command(flatten)]
         access: client::Access,
     },
+    /// Prints a script with which a shell completes ochre's options
+    Completions { shell: clap_complete::Shell },
 }
 
 enum Verdict {

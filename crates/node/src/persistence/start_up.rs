@@ -76,7 +76,10 @@ impl Persistence {
                 let position = loader.position(&snapshot);
                 loader.snapshot(&snapshot, position.map_or(Arrival::Snapshot, |_| Arrival::Base)).and(Ok(position))
             }
-            _ => Ok(None),
+            _ => {
+                info!("Starting empty: there is nothing to load in {:?}", config.dir);
+                Ok(None)
+            }
         })
     }
 

@@ -83,11 +83,16 @@ struct Arguments {
     tls_servers: bool,
 }
 
+/// The grammar of the proxy's command line.
+pub fn proxy_command() -> clap::Command {
+    let parameter = |name| Arg::new(name).long(name).value_name("VALUE").value_parser(value_parser!(OsString));
+    Arguments::command().next_help_heading("As for the server").args(PARAMETERS.map(parameter))
+}
+
 impl Options {
     /// Ends the process after a mistake, or after the help.
     pub(super) fn read(arguments: impl IntoIterator<Item = OsString>) -> Self {
-        let parameter = |name| Arg::new(name).long(name).value_name("VALUE").value_parser(value_parser!(OsString));
-        let mut command = Arguments::command().next_help_heading("As for the server").args(PARAMETERS.map(parameter));
+        let mut command = proxy_command();
         let matches = command.try_get_matches_from_mut(arguments).unwrap_or_else(|error| error.exit());
         let given = Arguments::from_arg_matches(&matches).unwrap_or_else(|error| error.exit());
         let words = PARAMETERS.iter().filter_map(|name| {

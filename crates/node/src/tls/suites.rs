@@ -35,7 +35,7 @@ static TLS12_SUITES: [Suite; 6] = [
 const COMMON_WORDS: &str = "DEFAULT ALL HIGH TLSv1.2 ECDH ECDHE EECDH kECDHE kEECDH";
 
 #[expect(deprecated, reason = "ring has no post-quantum key exchange, but builds with only a C compiler")]
-pub(super) fn provider() -> CryptoProvider {
+pub fn provider() -> CryptoProvider {
     rustls::crypto::ring::default_provider()
 }
 
