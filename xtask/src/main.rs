@@ -1,10 +1,11 @@
-//! The project's chores: `cargo xtask test`, `conformance`, `crash`, `fuzz` and `bench`.
+//! The project's chores: `cargo xtask test`, `conformance`, `crash`, `fuzz`, `bench`, `docs` and `package`.
 #![forbid(unsafe_code)]
 
 #[cfg(target_os = "linux")]
 mod bench;
 mod conformance;
 mod fuzz;
+mod package;
 mod test;
 
 use std::env;
@@ -26,6 +27,10 @@ enum Chore {
         #[arg(long, default_value_t = 300)]
         rounds: u32,
     },
+    /// Renew docs/commands.md and docs/parameters.md from their tables
+    Docs,
+    /// Build a tarball and a .deb
+    Package(package::Options),
     /// Run the parsers' fuzz targets
     Fuzz(fuzz::Options),
     /// Measure ochre beside Redis and Valkey, and print the ratios
@@ -38,6 +43,8 @@ fn main() -> ExitCode {
         Chore::Test(options) => test::run(&options),
         Chore::Conformance(options) => conformance::run(&options),
         Chore::Crash { rounds } => crash(rounds),
+        Chore::Docs => docs(),
+        Chore::Package(options) => package::run(&options),
         Chore::Fuzz(options) => fuzz::run(&options),
         #[cfg(target_os = "linux")]
         Chore::Bench(options) => bench::run(&options),
@@ -56,6 +63,10 @@ fn crash(rounds: u32) -> anyhow::Result<()> {
     let status = test.env("OCHRE_CRASH_ROUNDS", rounds.to_string()).status().context("cannot run cargo")?;
     ensure!(status.success(), "the campaign failed");
     Ok(())
+}
+
+fn docs() -> anyhow::Result<()> {
+    output_of(cargo("test --workspace --locked --test references").env("OCHRE_RENEW_DOCS", "1")).map(drop)
 }
 
 /// The cargo that started this program, at the root of the workspace, with these arguments separated by spaces.
