@@ -77,6 +77,12 @@ fn deb(ochre: &Path, out: &Path, maintainer: &str) -> anyhow::Result<PathBuf> {
     let licences = "Or, at your option, under the Apache License 2.0: /usr/share/common-licenses/Apache-2.0\n";
     put(root, "usr/share/doc/ochre/copyright", format!("{}\n{licences}", source("LICENSE-MIT")?))?;
 
+    let date = output_of(Command::new("date").arg("--rfc-email"))?;
+    let entry =
+        format!("ochre ({VERSION}) unstable; urgency=medium\n\n  * Version {VERSION}.\n\n -- {maintainer}  {date}");
+    let changelog = put(root, "usr/share/doc/ochre/changelog", entry)?;
+    output_of(Command::new("gzip").arg("-9n").arg(changelog).arg(root.join("usr/share/man/man1/ochre.1")))?;
+
     let glibc = output_of(Command::new("getconf").arg("GNU_LIBC_VERSION"))?;
     let glibc = glibc.trim().trim_start_matches("glibc ");
     let size_kb = output_of(Command::new("du").args(["-sk", "--apparent-size"]).arg(root))?;
@@ -125,6 +131,7 @@ fn fill_prefix(ochre: &Path, prefix: &Path, zsh_folder: &str) -> anyhow::Result<
     ] {
         put(prefix, place, output_of(Command::new(&program).args(["completions", shell]))?)?;
     }
+    put(prefix, "share/man/man1/ochre.1", source("packaging/ochre.1")?)?;
     let manual = prefix.join("share/doc/ochre");
     fs::create_dir_all(&manual)?;
     let mut copy = Command::new("cp");
