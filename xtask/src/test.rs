@@ -4,7 +4,7 @@ use std::io::{self, BufRead, BufReader, Write};
 use std::process::{Command, Stdio};
 
 use anyhow::{Context, ensure};
-use ochre_testkit::{Nutcracker, Peer, Postgres, Runtime, is_ci};
+use ochre_testkit::{Chromium, Nutcracker, Packages, Peer, Postgres, Runtime, is_ci};
 
 use crate::{HOW_TO_GET_PEERS, cargo, output_of, run_cargo};
 
@@ -30,12 +30,21 @@ pub(crate) fn run(options: &Options) -> anyhow::Result<()> {
     if !is_there(Postgres::install()) {
         missing.push(format!("PostgreSQL: {HOW_TO_GET_PEERS}"));
     }
-    if !is_there(Nutcracker::install()) {
-        missing.push(format!("nutcracker: it takes {}", Nutcracker::PREREQUISITES));
+    for (name, installed) in [
+        ("nutcracker", Nutcracker::install()),
+        ("Chromium", Chromium::install()),
+        ("Prometheus", Packages::PROMETHEUS.install()),
+    ] {
+        if !is_there(installed) {
+            missing.push(format!("{name}: it takes {}", Packages::PREREQUISITES));
+        }
     }
     for runtime in Runtime::ALL {
         if is_there(runtime.install()) {
-            lint_examples(runtime)?;
+            lint(runtime, &["examples"])?;
+            if runtime == Runtime::Node {
+                lint(runtime, &["crates/web/page", "tests/web"])?;
+            }
         } else {
             let tools = runtime.prerequisites();
             missing.push(format!("{runtime}, with its linters: put {tools} on the PATH, and run this again"));
@@ -57,17 +66,18 @@ pub(crate) fn run(options: &Options) -> anyhow::Result<()> {
     Ok(())
 }
 
-fn lint_examples(runtime: Runtime) -> anyhow::Result<()> {
+fn lint(runtime: Runtime, folders: &[&str]) -> anyhow::Result<()> {
     let checks: &[&str] = match runtime {
         Runtime::Python => &["ruff check", "ruff format --check", "mypy --strict ."],
         Runtime::Node => &["eslint --max-warnings 0", "tsc"],
     };
-    let examples = runtime.stage()?;
+    let stage = runtime.stage_folders(folders)?;
     for check in checks {
         eprintln!("$ {check}");
         let mut words = check.split(' ');
         let mut command = Command::new(runtime.tool(words.next().expect("a check names its tool")));
-        output_of(command.args(words).current_dir(&examples)).context("the examples have lints")?;
+        output_of(command.args(words).current_dir(&stage))
+            .with_context(|| format!("lints in {}", folders.join(" or ")))?;
     }
     Ok(())
 }

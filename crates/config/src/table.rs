@@ -116,6 +116,14 @@ parameters! {
     socket_mark_id: u32 = "0", integer(0, u32::MAX as i128), [Immutable],
         Refused(|c| c.socket_mark_id != 0, "ochre does not mark its sockets, so rules for the mark would not apply");
 
+    ["HTTP"]
+    /// The port of the dashboard, the metrics and the probes. Zero is off.
+    http_port: u16 = "0", PORT, [Immutable], Works;
+    /// The addresses of `http-port`, written as for `bind`.
+    http_bind: Vec<BindAddress> = "127.0.0.1 -::1", Addresses, [Immutable], Works;
+    /// The names with a dot under which `http-port` may be asked, or `*` for any.
+    http_hosts: Vec<BindAddress> = "", Addresses, [], Works;
+
     ["Access"]
     /// Whether to refuse clients from other machines while the default user has no password.
     protected_mode: bool = "yes", SWITCH, [], Works;

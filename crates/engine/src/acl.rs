@@ -141,6 +141,9 @@ impl Context<'_> {
 
     #[cold]
     fn deny(&mut self, command: &Command, words: &[&[u8]], setting: Setting) -> Result<(), Denial> {
+        if !self.db.lane.is_seen {
+            return self.session.user.check(command, words);
+        }
         self.session.publish_now(self.db.id, self.reply, self.db.now_ms());
         let State { user, client, .. } = &*self.session;
         user.check(command, words).inspect_err(|denial| {

@@ -151,14 +151,15 @@ impl Context<'_> {
     /// Like [`Context::run`], for MONITOR, HOTKEYS and client-side caching as well.
     #[inline(never)]
     fn run_observed(&mut self, command: &'static Command, args: Args<'_>, origin: Origin) -> Result<(), Obstacle> {
-        let is_shown = self.db.conditions.contains(Conditions::MONITORED) && !command.is(Flags::ADMIN);
+        let is_shown =
+            self.db.conditions.contains(Conditions::MONITORED) && !command.is(Flags::ADMIN) && self.db.lane.is_seen;
         if is_shown && command.runs_script() {
             self.unshown_script = Some(self.describe_request(command, &args, origin));
         }
         let (start, reply_start) = (self.db.lap_start, self.reply.held_bytes());
         self.run(command, args, origin).inspect_err(|_| self.unshown_script = None)?;
         // As in Redis, a script is charged as a whole to the keys that it declares.
-        if self.db.conditions.contains(Conditions::PROFILED) && origin == Origin::Client {
+        if self.db.conditions.contains(Conditions::PROFILED) && origin == Origin::Client && self.db.lane.is_seen {
             let ticks = self.db.lap_start.saturating_sub(start);
             self.charge_keys(command, args, ticks, self.reply.held_bytes().saturating_sub(reply_start));
         }
@@ -257,7 +258,9 @@ impl Context<'_> {
     }
 
     fn write_error(&mut self, error: &CommandError) {
-        self.engine.count_error(&self.db.lane.stats, error.text());
+        if self.db.lane.is_seen {
+            self.engine.count_error(&self.db.lane.stats, error.text());
+        }
         self.reply.error(error);
     }
 

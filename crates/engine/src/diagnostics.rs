@@ -29,6 +29,9 @@ impl Context<'_> {
     /// Records a command that took long enough for the slow log or the latency monitor.
     #[cold]
     pub(crate) fn note_slow(&mut self, command: &'static Command, words: &[&[u8]], origin: Origin, ticks: u64) {
+        if !self.db.lane.is_seen {
+            return;
+        }
         let (duration, now_ms) = (self.engine.stopwatch.duration(ticks), self.engine.read_clock_ms());
         let event = if command.is(Flags::FAST) { "fast-command" } else { "command" };
         self.engine.note_latency(self.config, event, duration);

@@ -46,6 +46,8 @@ pub(crate) struct LaneShare {
     pub(crate) profile: Mutex<Option<ProfileShare>>,
     /// Only the lane itself locks this.
     pub(crate) evictor: Mutex<Evictor>,
+    /// False for [`Lane::unseen`].
+    pub(crate) is_seen: bool,
     is_taken: AtomicBool,
 }
 
@@ -75,9 +77,19 @@ pub(crate) struct Settings {
 
 impl Lane {
     pub fn new(engine: &Engine) -> Self {
+        Self::take(engine, true)
+    }
+
+    /// One whose commands are left out of the statistics, the slow log, MONITOR and ACL LOG.
+    pub(crate) fn unseen(engine: &Engine) -> Self {
+        Self::take(engine, false)
+    }
+
+    fn take(engine: &Engine, is_seen: bool) -> Self {
         let settings = Settings::load(engine);
         let mut lanes = engine.lanes.write();
-        let share = lanes.iter().find(|share| !share.is_taken.swap(true, Ordering::Acquire)).cloned();
+        let mut alike = lanes.iter().filter(|share| share.is_seen == is_seen);
+        let share = alike.find(|share| !share.is_taken.swap(true, Ordering::Acquire)).cloned();
         let share = share.unwrap_or_else(|| {
             let stats = Stats::new(settings.databases);
             Arc::clone(lanes.push_mut(Arc::new(LaneShare {
@@ -87,6 +99,7 @@ impl Lane {
                 sampler: Sampler::default(),
                 profile: Mutex::default(),
                 evictor: Mutex::default(),
+                is_seen,
                 is_taken: true.into(),
             })))
         });

@@ -69,7 +69,7 @@ pub use replication::{
 };
 pub use routing::{Endpoint, Route, Routes};
 pub use sentinel::Sentinel;
-pub use session::{Next, Progress, Refusal, Session};
+pub use session::{Inspector, Next, Progress, Refusal, Session};
 pub use snapshot::{DbSize, Snapshot};
 pub use storage::{
     Exit, Job, JobRecord, LoadProgress, LogStatus, Reload, RunningJob, Storage, StorageError, StorageStatus,

@@ -2,6 +2,7 @@
 
 mod batch;
 mod dispatch;
+mod inspector;
 mod limits;
 mod prefetch;
 mod state;
@@ -16,6 +17,7 @@ use ochre_resp::{Parser, encode};
 
 use self::batch::Batch;
 use self::dispatch::Retry;
+pub use self::inspector::Inspector;
 use self::limits::Usage;
 pub(crate) use self::prefetch::Prefetcher;
 pub(crate) use self::state::{Replies, State, Transaction};
@@ -30,7 +32,7 @@ use crate::engine::{Conditions, Recording};
 use crate::error::CommandError;
 use crate::gate::Hold;
 use crate::key::DbId;
-use crate::lane::Lane;
+use crate::lane::{Lane, Settings};
 use crate::replication::SyncRequest;
 use crate::reply::Reply;
 use crate::stats::Counter;
@@ -108,7 +110,7 @@ impl Session {
             encode::error(&mut bytes, text.as_bytes());
             Refusal(bytes)
         };
-        if config.protected_mode && config.users.default_user().takes_any_password && !peer.is_local() {
+        if is_protected_from(config, &peer) {
             return Err(refuse(PROTECTED));
         }
         let client = engine.clients.add(engine, peer, waker, config.maxclients as usize);
@@ -306,6 +308,10 @@ impl Drop for Session {
         self.usage.share.set(&self.engine, 0);
         self.state.close(&self.engine);
     }
+}
+
+fn is_protected_from(config: &Settings, peer: &Peer) -> bool {
+    config.protected_mode && config.users.default_user().takes_any_password && !peer.is_local()
 }
 
 #[inline(always)]

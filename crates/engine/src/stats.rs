@@ -146,12 +146,17 @@ impl Engine {
     }
 
     pub(crate) fn lifetime_counter(&self, counter: Counter) -> i64 {
-        self.sum(|stats| &stats.counters[counter as usize])
+        self.seen_total(counter as usize)
+    }
+
+    fn seen_total(&self, index: usize) -> i64 {
+        let lanes = self.lanes.read();
+        lanes.iter().filter(|lane| lane.is_seen).fold(0, |sum, lane| sum.wrapping_add(lane.stats.counters[index].get()))
     }
 
     pub(crate) fn reset_counters(&self) {
         for (index, baseline) in self.gauges.baseline.iter().enumerate() {
-            baseline.store(self.sum(|stats| &stats.counters[index]), Ordering::Release);
+            baseline.store(self.seen_total(index), Ordering::Release);
         }
         reclaim::FREED.store(0, Ordering::Relaxed);
         self.budget.behind_ms.store(0, Ordering::Relaxed);

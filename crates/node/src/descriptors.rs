@@ -107,7 +107,8 @@ fn raise_limit(config: &Config) -> u32 {
 }
 
 fn reserved(config: &Config) -> u64 {
-    RESERVED + RESERVED_PER_WORKER * config.workers as u64
+    let for_http = if config.http_port == 0 { 0 } else { ochre_web::DESCRIPTORS + config.http_bind.len() };
+    RESERVED + RESERVED_PER_WORKER * config.workers as u64 + for_http as u64
 }
 
 /// The soft one and the hard one.

@@ -27,6 +27,7 @@ pub(crate) struct Sockets {
     tcp: Vec<(net::TcpListener, Transport)>,
     tls: Option<Arc<ServerConfig>>,
     unix: Option<os::unix::net::UnixListener>,
+    http: Vec<net::TcpListener>,
 }
 
 pub(crate) struct Listeners {
@@ -45,7 +46,8 @@ impl Sockets {
         if tcp.is_empty() && unix.is_none() {
             return Err(io::Error::other("no port, address or unixsocket is configured")).doing(|| "listen".into());
         }
-        Ok(Self { tcp, tls, unix: unix.transpose()? })
+        let http = bind_addresses(&config.http_bind, config.http_port, config)?;
+        Ok(Self { tcp, tls, unix: unix.transpose()?, http })
     }
 }
 
@@ -60,6 +62,9 @@ impl Listeners {
             tokio::spawn(
                 reception.accept_unix(UnixListener::from_std(socket).doing(|| "serve the Unix socket".into())?),
             );
+        }
+        if !sockets.http.is_empty() {
+            ochre_web::start(&workers.engine, sockets.http).doing(|| "serve HTTP".into())?;
         }
         Ok(listeners)
     }
@@ -125,8 +130,12 @@ fn bind_tcp(config: &Config) -> Result<Vec<(net::TcpListener, Transport)>, Error
 
 /// One socket for each address of `bind`, unless the port is 0.
 pub(crate) fn bind_port(port: u16, config: &Config) -> Result<Vec<net::TcpListener>, Error> {
+    bind_addresses(&config.bind, port, config)
+}
+
+fn bind_addresses(addresses: &[BindAddress], port: u16, config: &Config) -> Result<Vec<net::TcpListener>, Error> {
     let mut sockets = Vec::new();
-    for BindAddress { host, optional } in config.bind.iter().filter(|_| port != 0) {
+    for BindAddress { host, optional } in addresses.iter().filter(|_| port != 0) {
         match bind_host(host, port, config) {
             Err(error) if *optional && is_unavailable(&error) => debug!("Not listening on {host:?}: {error}"),
             socket => sockets.push(socket.doing(|| format!("listen on {} port {port}", host.escape_debug()))?),

@@ -13,9 +13,11 @@
 #![forbid(unsafe_code)]
 
 mod certificates;
+mod chromium;
 mod client;
 mod cluster;
 mod conda;
+mod debian;
 mod deployment;
 mod nutcracker;
 mod peer;
@@ -29,8 +31,10 @@ mod zipf;
 use std::time::{Duration, Instant};
 
 pub use certificates::{Authority, Certificate};
+pub use chromium::Chromium;
 pub use client::{Client, Reply, encode};
 pub use cluster::{Cluster, ClusterClient};
+pub use debian::Packages;
 pub use deployment::Deployment;
 pub use nutcracker::Nutcracker;
 pub use peer::{Peer, is_ci, workspace_root};

@@ -62,11 +62,18 @@ impl Runtime {
 
     /// A temporary copy of the examples beneath the packages, which is the only place where Node looks for them.
     pub fn stage(self) -> anyhow::Result<TempDir> {
+        self.stage_folders(&["examples"])
+    }
+
+    /// The same for the files of some folders of the workspace, side by side.
+    pub fn stage_folders(self, folders: &[&str]) -> anyhow::Result<TempDir> {
         let stage = tempfile::Builder::new().prefix("stage-").tempdir_in(self.prefix())?;
-        for entry in fs::read_dir(examples_folder())? {
-            let entry = entry?;
-            if entry.file_type()?.is_file() {
-                fs::copy(entry.path(), stage.path().join(entry.file_name()))?;
+        for folder in folders {
+            for entry in fs::read_dir(workspace_root().join(folder))? {
+                let entry = entry?;
+                if entry.file_type()?.is_file() {
+                    fs::copy(entry.path(), stage.path().join(entry.file_name()))?;
+                }
             }
         }
         Ok(stage)

@@ -32,7 +32,11 @@ pub(super) fn measure(bench: &Bench) -> anyhow::Result<Table> {
     if cases.is_empty() {
         return Ok(table);
     }
-    ensure!(Nutcracker::install()?, "the benchmark needs nutcracker, which takes {}", Nutcracker::PREREQUISITES);
+    ensure!(
+        Nutcracker::install()?,
+        "the benchmark needs nutcracker, which takes {}",
+        ochre_testkit::Packages::PREREQUISITES
+    );
     on_cores(&[bench.cores.load], || {
         let servers =
             (0..SERVERS).map(|_| bench.start_ochre(&[bench.cores.load], &[])).collect::<Result<Vec<_>, _>>()?;

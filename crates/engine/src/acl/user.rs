@@ -98,7 +98,7 @@ impl User {
     }
 
     #[inline(never)]
-    pub(super) fn permits(&self, command: &Command, words: &[&[u8]]) -> bool {
+    pub(crate) fn permits(&self, command: &Command, words: &[&[u8]]) -> bool {
         self.root.surely_permits(command, words) || self.check(command, words).is_ok()
     }
 

@@ -102,6 +102,14 @@ impl Engine {
         self.replication.term.load(Ordering::Acquire)
     }
 
+    /// Whether clients should be sent here: not during a load, while a replica has no link to its primary, or while the
+    /// cluster is down. It waits for no command.
+    pub fn is_ready(&self) -> bool {
+        let is_stale = self.hot.is_replica() && !self.replication.is_link_up.load(Ordering::Relaxed);
+        let is_down = self.routes.lock().as_ref().is_some_and(|routes| routes.is_down);
+        !(self.hot.conditions().contains(Conditions::LOADING) || is_stale || is_down)
+    }
+
     /// Brings the conditions that follow from the role up to date.
     pub(crate) fn review_role(&self) {
         // The lock keeps an older verdict from being stored after a newer one.

@@ -125,7 +125,7 @@ impl Engine {
     }
 
     fn lifetime_call_totals(&self) -> Vec<(&'static Command, CallTotals)> {
-        let lanes = self.lanes.read().clone();
+        let lanes = Vec::from_iter(self.lanes.read().iter().filter(|lane| lane.is_seen).cloned());
         let total = |command: &'static Command| {
             let mut shares = lanes.iter().filter_map(|lane| lane.stats.calls.0[command.index].get()).peekable();
             shares.peek()?;
