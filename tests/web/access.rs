@@ -83,6 +83,24 @@ fn a_walk_is_shared_and_not_repeated_at_once() {
 }
 
 #[test]
+fn the_memory_of_a_request_evicts_no_keys() {
+    let (server, web) = start(&["--maxmemory-policy", "allkeys-lru"]);
+    let mut client = server.client();
+    // Each name has prefixes of its own, which a walk must tell apart.
+    let word = |number: u32| String::from_iter(format!("{number:03}").bytes().map(|digit| char::from(digit + 58)));
+    let name = |number: u32| [number / 900, number / 30 % 30, number % 30].map(word).join(":") + ":name";
+    client.pipeline((0..20_000).map(|number| ["SET".into(), name(number), "v".into()]));
+    let used: u64 = client.info("used_memory").parse().unwrap();
+    client.run(&format!("CONFIG SET maxmemory {}", used + 400_000));
+    let walk = std::thread::spawn(move || web.get("/page/data/walks"));
+    while !walk.is_finished() {
+        client.run("SET written v");
+    }
+    assert!(walk.join().unwrap().json()["prefixes"]["value"].is_array());
+    assert_eq!(client.info("evicted_keys"), "0");
+}
+
+#[test]
 fn other_origins_and_rebound_names_are_refused() {
     let (server, web) = start(&[]);
     for host in ["localhost:80", "127.0.0.1:1", "[::1]:80", "container"] {
@@ -120,14 +138,13 @@ fn watching_leaves_no_trace_and_works_when_no_client_fits() {
     let [client, monitor] = &mut clients[..] else { unreachable!() };
     monitor.run("MONITOR");
     client.run("SLOWLOG RESET");
-    client.run("CONFIG RESETSTAT");
     let counts = || {
         let metrics = web.get("/metrics").body;
-        let is_count = |line: &&str| ["command", "net_", "connect", "error", "slow"].iter().any(|it| line.contains(it));
+        // A worker counts its output only after the client has it, so that may still be moving.
+        let is_count =
+            |line: &&str| ["command", "net_input", "connect", "error", "slow"].iter().any(|it| line.contains(it));
         String::from_iter(metrics.split_inclusive('\n').filter(is_count))
     };
-    // A worker counts a reply's bytes after it has sent them.
-    wait_until(|| counts().contains("\nredis_net_output_bytes_total 5\n"));
     let before = counts();
     assert!(before.contains("\nredis_connected_clients 2\n"), "{before}");
     expect(web, &[DEFAULT], 200);

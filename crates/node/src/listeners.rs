@@ -19,6 +19,7 @@ use tracing::{debug, info};
 
 use crate::accepting::{Reception, Transport};
 use crate::error::{Doing, Error};
+use crate::sys::allocator;
 use crate::tls;
 use crate::workers::Workers;
 
@@ -64,7 +65,8 @@ impl Listeners {
             );
         }
         if !sockets.http.is_empty() {
-            ochre_web::start(&workers.engine, sockets.http).doing(|| "serve HTTP".into())?;
+            let scratch = ochre_web::Scratch { begin: allocator::begin_scratch, end: allocator::end_scratch };
+            ochre_web::start(&workers.engine, sockets.http, scratch).doing(|| "serve HTTP".into())?;
         }
         Ok(listeners)
     }

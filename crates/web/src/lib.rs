@@ -40,18 +40,29 @@ const MAX_CONNECTIONS: usize = 64;
 const MAX_HEAD_BYTES: usize = 32 * 1024;
 /// For the head of a request to arrive, and so also for an idle connection.
 const HEAD_TIME: Duration = Duration::from_secs(10);
+/// An idle thread stays this long, so that no scrape has to start one.
+const THREAD_REST: Duration = Duration::from_secs(3600);
 const ACCEPT_PAUSE: Duration = Duration::from_millis(100);
 
+/// Begins and ends a time in which the calling thread's allocations evict no keys.
+#[derive(Clone, Copy)]
+pub struct Scratch {
+    pub begin: fn(),
+    pub end: fn(),
+}
+
 /// Serves non-blocking sockets until the process ends.
-pub fn start(engine: &Arc<Engine>, sockets: Vec<net::TcpListener>) -> io::Result<()> {
-    let runtime = tokio::runtime::Builder::new_current_thread().thread_name("http").enable_all().build()?;
+pub fn start(engine: &Arc<Engine>, sockets: Vec<net::TcpListener>, scratch: Scratch) -> io::Result<()> {
+    let mut builder = tokio::runtime::Builder::new_current_thread();
+    builder.thread_name("http").max_blocking_threads(routes::MAX_THREADS).thread_keep_alive(THREAD_REST);
+    let runtime = builder.enable_all().build()?;
     let mut listeners = Vec::new();
     for socket in sockets {
         info!("The dashboard is at http://{}/", socket.local_addr()?);
         let _entered = runtime.enter();
         listeners.push(TcpListener::from_std(socket)?);
     }
-    let site = Arc::new(Site::new(engine));
+    let site = Arc::new(Site::new(engine, scratch));
     thread::Builder::new().name("http".into()).spawn(move || runtime.block_on(accept(site, listeners))).map(drop)
 }
 

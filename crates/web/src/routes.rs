@@ -16,10 +16,11 @@ use tracing::warn;
 use crate::panels::{self, Walks};
 use crate::report::text_of;
 use crate::visit::{Failure, Visit};
-use crate::{guard, metrics};
+use crate::{Scratch, guard, metrics};
 
 pub(crate) struct Site {
     engine: Arc<Engine>,
+    scratch: Scratch,
     walks: Walks,
     threads: Arc<Semaphore>,
     has_refused_host: AtomicBool,
@@ -28,7 +29,7 @@ pub(crate) struct Site {
 type Response = hyper::Response<String>;
 
 /// How many requests run commands at once. The others wait.
-const MAX_THREADS: usize = 4;
+pub(crate) const MAX_THREADS: usize = 4;
 const ANSWER_TIME: Duration = Duration::from_secs(5);
 
 const TEXT: &str = "text/plain; charset=utf-8";
@@ -52,9 +53,9 @@ const FILES: [(&str, &str, &str); 10] = [
 ];
 
 impl Site {
-    pub(crate) fn new(engine: &Arc<Engine>) -> Self {
+    pub(crate) fn new(engine: &Arc<Engine>, scratch: Scratch) -> Self {
         let threads = Arc::new(Semaphore::new(MAX_THREADS));
-        Self { engine: Arc::clone(engine), walks: Walks::default(), threads, has_refused_host: false.into() }
+        Self { engine: Arc::clone(engine), scratch, walks: Walks::default(), threads, has_refused_host: false.into() }
     }
 
     pub(crate) async fn answer(self: Arc<Self>, request: Parts, peer: Peer) -> Response {
@@ -124,7 +125,11 @@ impl Site {
             let permit = Arc::clone(&self.threads).acquire_owned().await;
             let job = spawn_blocking(move || {
                 let _permit = permit;
-                work(&self, &mut Visit::begin(&self.engine, peer, authorization.as_ref(), deadline)?)
+                (self.scratch.begin)();
+                let visit = Visit::begin(&self.engine, peer, authorization.as_ref(), deadline);
+                let outcome = visit.and_then(|mut visit| work(&self, &mut visit));
+                (self.scratch.end)();
+                outcome
             });
             job.await.expect("a visit does not panic")
         });
