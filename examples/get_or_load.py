@@ -21,11 +21,11 @@ def get_or_load(key: str, load: Callable[[], str | None], ttl: int = 300, refres
         return cached
     try:
         fresh = load()
+        what = ("ABSENT", "EX", min(ttl, 30)) if fresh is None else ("VALUE", fresh, "EX", ttl)
+        call("CACHE.FILL", key, token, *what, "JITTER", 0 if refresh else 10)
     except Exception:
         if state == "refresh":
             return cached  # The lease lapses by itself, which spaces the attempts out.
         call("CACHE.RELEASE", key, token)
         raise
-    what = ("ABSENT", "EX", min(ttl, 30)) if fresh is None else ("VALUE", fresh, "EX", ttl)
-    call("CACHE.FILL", key, token, *what, "JITTER", 10)
     return fresh

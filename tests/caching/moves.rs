@@ -22,7 +22,11 @@ fn a_restart_and_a_change_of_role_void_tokens_and_redis_can_follow_fills() {
     let newer = lease(&server, "k");
     assert_eq!(fill(&server, "k", &token), 0);
 
+    server.client().run("CACHE.INVALIDATE held HOLDOFF 60000");
     server.client().run(&format!("REPLICAOF 127.0.0.1 {}", other.port()));
+    wait_until(|| server.client().info("master_link_status") == "up");
+    other.client().run("SET held v");
+    wait_until(|| server.client().run("TTL held").integer() == -1);
     assert!(server.client().run("CACHE.GET k").text().starts_with("READONLY"));
     server.client().run("REPLICAOF NO ONE");
     assert_eq!(fill(&server, "k", &newer), 0);
@@ -35,6 +39,17 @@ fn a_restart_and_a_change_of_role_void_tokens_and_redis_can_follow_fills() {
         |server: &Server| ["k", "h"].map(|key| server.client().run(&format!("PEXPIRETIME {key}")).integer());
     assert!(deadlines(&server).iter().all(|&deadline| deadline > 0));
     wait_until(|| deadlines(&other) == deadlines(&server));
+}
+
+#[test]
+fn a_waiter_follows_a_slot_that_starts_to_move_key_by_key() {
+    let cluster = Cluster::start(&[ochre(), ochre()], 2);
+    lease(&cluster.nodes[0], "b");
+    let mut waiter = cluster.nodes[0].client();
+    waiter.send(["CACHE.GET", "b"]);
+    wait_until(|| cluster.nodes[0].client().info("blocked_clients") == "1");
+    cluster.ok(0, &format!("CLUSTER SETSLOT 3300 MIGRATING {}", cluster.ids[1]));
+    assert!(waiter.read().text().starts_with("ASK 3300"));
 }
 
 #[test]

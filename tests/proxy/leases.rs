@@ -13,16 +13,20 @@ fn waits_only_where_it_may(proxy: &Server, servers: &[Server]) {
     assert_eq!(Vec::from_iter(replies.iter().map(state)), ["busy", "miss"]);
     assert_eq!(state(&waiter.run("CACHE.GET b WAIT 20")), "busy");
 
-    waiter.send_raw("CACHE.GET b\r\nSET b later\r\n");
+    waiter.send_raw("CACHE.GET b\r\nGET b\r\nSET b later\r\n");
     wait_until(|| servers.iter().any(|server| server.client().info("blocked_clients") == "1"));
     converse(&mut loader, &format!("CACHE.FILL b {token} VALUE v => :1"));
-    assert_eq!([waiter.read().items()[1].text(), waiter.read().text()], ["v", "OK"]);
+    assert_eq!([waiter.read().items()[1].text(), waiter.read().text(), waiter.read().text()], ["v", "v", "OK"]);
 
     // Having filled, the loader may wait in its turn.
     loader.send(["CACHE.GET", "a"]);
     wait_until(|| servers.iter().any(|server| server.client().info("blocked_clients") == "1"));
     converse(&mut debtor, &format!("CACHE.RELEASE a {} => :1", replies[1].items()[2].text()));
     assert_eq!(state(&loader.read()), "miss");
+
+    // A lease from a transaction is owed too, whatever other tokens are used.
+    converse(&mut waiter, "MULTI => +OK\nCACHE.GET c => +QUEUED\nEXEC => ...\nCACHE.RELEASE c other => :0");
+    assert_eq!(state(&waiter.run("CACHE.GET a WAIT 600000")), "busy");
 }
 
 #[test]

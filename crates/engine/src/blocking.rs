@@ -418,6 +418,10 @@ impl Waiter {
         matches!(self.wants, Wants::Passing(_))
     }
 
+    pub(crate) fn awaits_fill(&self) -> bool {
+        ["get", "cache.get"].contains(&&*self.command.name)
+    }
+
     pub(crate) fn moves(&self) -> bool {
         self.moves
     }

@@ -23,6 +23,7 @@ use crate::error::CommandError;
 use crate::key::{DbId, KEY_SHARDS, Key, Slot};
 use crate::lane::Settings;
 use crate::lock::ShardId;
+use crate::migration::SlotSet;
 use crate::stats::Counter;
 
 /// Random, so that none from before a restart or from another node is good.
@@ -99,7 +100,7 @@ impl Note {
 
     /// Whether it must not be forgotten to make room.
     fn is_firm(&self) -> bool {
-        self.lease.is_some() || self.loader.is_some() || self.holdoff_until_ms.is_some()
+        self.lease.is_some() || self.holdoff_until_ms.is_some()
     }
 
     fn void(&mut self) {
@@ -170,7 +171,8 @@ impl Db<'_> {
         lease_ms: i64,
         settings: &Settings,
     ) -> Result<Token, CommandError> {
-        self.check_note_room(key, settings)?;
+        // The rest is kept for holdoffs, so that no flood of misses can shut them out.
+        self.check_firm_room(key, settings.max_note_bytes() / 4 * 3)?;
         self.lane.stats.count(Counter::Leases, 1);
         let until_ms = self.now_ms().saturating_add(lease_ms);
         Ok(self.edit_note(key, |note| {
@@ -197,19 +199,20 @@ impl Db<'_> {
 
     /// The key must have just been deleted.
     pub(crate) fn mark_absent(&mut self, key: Key<'_>, until_ms: i64, settings: &Settings) {
-        let (id, engine) = (self.id, self.engine);
-        self.notebook(key.shard()).make_room(id, key.len(), settings.max_note_bytes(), &engine.note_volume);
+        self.make_loose_room(key, settings);
         self.edit_note(key, |note| (note.absent_until_ms, note.loader) = (Some(note.at_most(until_ms)), None));
         self.alert_followers(key);
     }
 
     /// No holdoff that is running is cut short.
-    pub(crate) fn hold_off(&mut self, key: Key<'_>, holdoff_ms: i64) {
+    pub(crate) fn hold_off(&mut self, key: Key<'_>, holdoff_ms: i64, settings: &Settings) -> Result<(), CommandError> {
+        self.check_firm_room(key, settings.max_note_bytes())?;
         let until_ms = self.now_ms().saturating_add(holdoff_ms);
         self.edit_note(key, |note| note.holdoff_until_ms = note.holdoff_until_ms.max(Some(until_ms)));
+        Ok(())
     }
 
-    /// Until when another plain GET loads a missing key. If none does, `client` is taken to, for `coalesce_ms`.
+    /// Until when to wait for whoever loads a missing key. If nobody does, `client` is taken to, for `coalesce_ms`.
     pub(crate) fn coalesce(
         &mut self,
         key: Key<'_>,
@@ -217,21 +220,26 @@ impl Db<'_> {
         coalesce_ms: i64,
         settings: &Settings,
     ) -> Option<i64> {
+        let until_ms = self.now_ms().saturating_add(coalesce_ms);
         match self.note(key) {
             Some(Note { absent_until_ms: Some(_), .. }) => return None,
             Some(Note { loader: Some(loader), .. }) => return Some(loader.until_ms),
-            _ => self.check_note_room(key, settings).ok()?,
+            Some(Note { lease: Some(lease), .. }) => return Some(lease.until_ms.min(until_ms)),
+            _ => self.make_loose_room(key, settings),
         }
-        let until_ms = self.now_ms().saturating_add(coalesce_ms);
         self.edit_note(key, |note| note.loader = Some(Debt::new(client, until_ms)));
         None
     }
 
-    /// Whether the key can have a firm note.
-    pub(crate) fn check_note_room(&mut self, key: Key<'_>, settings: &Settings) -> Result<(), CommandError> {
-        let has_room = self.note(key).is_some_and(Note::is_firm)
-            || self.engine.note_volume.has_firm_room(key.len(), settings.max_note_bytes());
+    fn check_firm_room(&mut self, key: Key<'_>, max_bytes: u64) -> Result<(), CommandError> {
+        let has_room =
+            self.note(key).is_some_and(Note::is_firm) || self.engine.note_volume.has_firm_room(key.len(), max_bytes);
         if has_room { Ok(()) } else { Err(CommandError::TooManyLeases) }
+    }
+
+    fn make_loose_room(&mut self, key: Key<'_>, settings: &Settings) {
+        let (id, engine) = (self.id, self.engine);
+        self.notebook(key.shard()).make_room(id, key.len(), settings.max_note_bytes(), &engine.note_volume);
     }
 
     /// Call this after each write or deletion, also if there was nothing to delete.
@@ -239,16 +247,18 @@ impl Db<'_> {
     pub(crate) fn void_note(&mut self, key: Key<'_>) {
         #[inline(never)]
         fn void(db: &mut Db<'_>, key: Key<'_>) {
-            if db.note(key).is_none() {
-                return;
-            }
+            let Some(was_absent) = db.note(key).map(|note| note.absent_until_ms.is_some()) else { return };
             let exists = db.peek(key).is_some();
             let holdoff_until_ms = db.edit_note(key, |note| {
                 note.void();
                 note.loader.take_if(|_| exists);
                 note.holdoff_until_ms
             });
-            holdoff_until_ms.filter(|_| exists).into_iter().for_each(|until_ms| db.cap_later(key, until_ms));
+            if let Some(until_ms) = holdoff_until_ms.filter(|_| exists && !db.is_replaying) {
+                db.cap_later(key, until_ms);
+            } else if was_absent && !exists {
+                db.invalidate_caches(key, db.writer);
+            }
             db.alert_followers(key);
         }
         if self.held.get(key.shard()).observers.is_some() {
@@ -265,15 +275,33 @@ impl Db<'_> {
         }
     }
 
-    /// Voids all notes of some databases, or only those in some slots. Call this inside a barrier.
-    pub(crate) fn void_notes(&mut self, in_db: impl Fn(DbId) -> bool, in_slot: Option<&dyn Fn(Slot) -> bool>) {
-        let (now_ms, volume) = (self.now_ms(), &self.engine.note_volume);
-        for shard in (0..KEY_SHARDS).map(ShardId) {
-            let Some(observers) = &mut self.held.get(shard).observers else { continue };
-            if observers.notebook.void_all(&in_db, in_slot, now_ms, volume) {
-                observers.followers().for_each(|follower| follower.set_alarm(now_ms));
-            }
-            self.held.get(shard).drop_idle_observers();
+    /// Voids the notes of some databases. Their holdoffs go on. Call this inside a barrier.
+    pub(crate) fn void_notes(&mut self, in_db: impl Fn(DbId) -> bool) {
+        let volume = &self.engine.note_volume;
+        (0..KEY_SHARDS)
+            .for_each(|shard| self.clear_notes(ShardId(shard), |notebook| notebook.void_all(&in_db, volume)));
+    }
+
+    /// Drops all notes, holdoffs too, since the data is now another node's to decide on. Call this inside a barrier.
+    pub(crate) fn forget_notes(&mut self) {
+        let volume = &self.engine.note_volume;
+        (0..KEY_SHARDS).for_each(|shard| self.clear_notes(ShardId(shard), |notebook| notebook.forget_all(volume)));
+    }
+
+    /// The same for some slots.
+    pub(crate) fn forget_notes_in(&mut self, slots: &SlotSet) {
+        let volume = &self.engine.note_volume;
+        for shard in BTreeSet::from_iter(slots.iter().map(Slot::shard)) {
+            self.clear_notes(shard, |notebook| notebook.forget_where(|name| slots.contains(Slot::of(name)), volume));
+        }
+    }
+
+    fn clear_notes(&mut self, shard: ShardId, clear: impl FnOnce(&mut Notebook)) {
+        let (now_ms, shard) = (self.now_ms(), self.held.get(shard));
+        if let Some(observers) = shard.observers.as_mut().filter(|observers| !observers.notebook.is_empty()) {
+            clear(&mut observers.notebook);
+            observers.followers().for_each(|follower| follower.set_alarm(now_ms));
+            shard.drop_idle_observers();
         }
     }
 
@@ -281,7 +309,7 @@ impl Db<'_> {
     pub(crate) fn cap_held_off_keys(&mut self) {
         for shard in (0..KEY_SHARDS).map(ShardId) {
             let id = self.id;
-            let names = self.held.get(shard).observers.as_ref().map(|observers| observers.notebook.firm_names(id));
+            let names = self.held.get(shard).observers.as_ref().map(|observers| observers.notebook.held_off(id));
             names.into_iter().flatten().for_each(|name| self.void_note(Key::new(&name)));
         }
     }

@@ -20,6 +20,7 @@ use crate::context::Context;
 use crate::error::CommandError;
 use crate::key::{Key, SLOTS, Slot};
 use crate::lane::Settings;
+use crate::migration::SlotSet;
 use crate::pubsub::Scope;
 use crate::replication::Barrier;
 
@@ -179,9 +180,9 @@ impl Barrier<'_, '_> {
         let routes = Arc::new(routes);
         if let Some(old) = engine.routes.lock().replace(Arc::clone(&routes)) {
             let has_moved = |slot| old.of(slot).is_served() && old.of(slot) != routes.of(slot);
-            if (0..SLOTS).filter_map(Slot::new).any(has_moved) {
-                self.db.void_notes(|_| true, Some(&has_moved));
-            }
+            let mut moved = SlotSet::default();
+            (0..SLOTS).filter_map(Slot::new).filter(|&slot| has_moved(slot)).for_each(|slot| _ = moved.insert(slot));
+            self.db.forget_notes_in(&moved);
         }
         engine.begin_term();
         engine.clients.all().iter().for_each(|client| self.reroute(client, &routes));
@@ -201,6 +202,8 @@ impl Barrier<'_, '_> {
         };
         let detour = match routes.of(slot) {
             _ if routes.is_down => Detour::Down,
+            // The key that it waits for is missing, and so would be filled there.
+            Route::Migrating { to } if waiter.awaits_fill() => Detour::Ask(slot, to),
             Route::Own | Route::Migrating { .. } | Route::Importing { .. } => return,
             Route::Replicated { .. } if reads_replicas && !waiter.command.is(Flags::WRITE) => return,
             Route::Unassigned => Detour::Unserved,

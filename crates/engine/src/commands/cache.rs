@@ -224,11 +224,12 @@ fn invalidate(cx: &mut Context<'_>, args: Args<'_>) -> Outcome {
         Some(b"HOLDOFF") if args.len() == 4 => amount(&mut options, "HOLDOFF", 0, MAX_MS)?,
         Some(_) => return Err(CommandError::Syntax.into()),
     };
+    // The old value goes even if there is no room for the holdoff.
+    let existed = cx.db.delete_as_del(key);
     if holdoff_ms > 0 {
-        cx.db.check_note_room(key, cx.config)?;
-        cx.db.hold_off(key, holdoff_ms);
+        cx.db.hold_off(key, holdoff_ms, cx.config)?;
     }
-    cx.reply.integer(cx.db.delete_as_del(key));
+    cx.reply.integer(existed);
     Ok(())
 }
 

@@ -258,6 +258,10 @@ impl Db<'_> {
     #[cold]
     fn alert_present_observers(&mut self, key: Key<'_>, writer: Option<ClientId>) {
         self.alert_watchers_and_waiters(key);
+        self.invalidate_caches(key, writer);
+    }
+
+    pub(crate) fn invalidate_caches(&mut self, key: Key<'_>, writer: Option<ClientId>) {
         let (shard, trackers) = (self.held.get(key.shard()), &self.engine.trackers);
         shard.observers.iter_mut().for_each(|observers| observers.readers.invalidate(trackers, &key, writer));
         shard.drop_idle_observers();

@@ -31,7 +31,7 @@ impl Db<'_> {
     pub(crate) fn flush(&mut self, only: Option<DbId>) -> Result<(), Obstacle> {
         self.barrier()?;
         self.engine.fail_migrations("the data was flushed");
-        self.void_notes(|db| only.is_none_or(|only| only == db), None);
+        self.void_notes(|db| only.is_none_or(|only| only == db));
         let (mut flushed, mut garbage) = (Vec::new(), Vec::new());
         let keys: usize = self.held.iter_mut().flat_map(|shard| shard.tables()).map(|(_, table)| table.len()).sum();
         for shard in (0..KEY_SHARDS).map(ShardId) {
@@ -72,7 +72,7 @@ impl Db<'_> {
         let (of_first, of_second) = (self.engine.census(first), self.engine.census(second));
         self.lane.stats.recount(first, of_first, of_second);
         self.lane.stats.recount(second, of_second, of_first);
-        self.void_notes(|db| db == first || db == second, None);
+        self.void_notes(|db| db == first || db == second);
         [first, second].into_iter().for_each(|db| self.within(db, Self::cap_held_off_keys));
         self.invalidate_everything();
         Ok(())

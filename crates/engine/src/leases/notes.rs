@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use super::{Note, Token};
-use crate::key::{DbId, Slot};
+use crate::key::DbId;
 use crate::reclaim;
 
 #[derive(Default)]
@@ -21,11 +21,12 @@ struct Notes {
     /// For each [`Class`], its notes by when they are due, and their bytes.
     by_time: [BTreeSet<(i64, Arc<[u8]>)>; 2],
     bytes: [u64; 2],
+    held_off: BTreeSet<Arc<[u8]>>,
 }
 
 #[derive(Clone, Copy)]
 enum Class {
-    /// An absence, or tokens whose leases have lapsed. The one that is due first makes room.
+    /// An absence, a plain GET's turn to load, or tokens whose leases have lapsed. The one that is due first makes room.
     Loose,
     Firm,
 }
@@ -104,33 +105,34 @@ impl Notebook {
         has_forgotten && volume.of(Class::Loose) > max_bytes
     }
 
-    pub(super) fn firm_names(&self, db: DbId) -> Vec<Arc<[u8]>> {
-        let firm = self.0.get(&db).into_iter().flat_map(|notes| &notes.by_time[Class::Firm as usize]);
-        firm.map(|(_, name)| Arc::clone(name)).collect()
+    pub(super) fn held_off(&self, db: DbId) -> Vec<Arc<[u8]>> {
+        self.0.get(&db).into_iter().flat_map(|notes| &notes.held_off).cloned().collect()
     }
 
-    /// Says whether a lease may have been among them. Without `in_slot`, this does not visit the loose ones.
-    pub(super) fn void_all(
-        &mut self,
-        in_db: impl Fn(DbId) -> bool,
-        in_slot: Option<&dyn Fn(Slot) -> bool>,
-        now_ms: i64,
-        volume: &Volume,
-    ) -> bool {
-        let mut has_voided = false;
-        for db in Vec::from_iter(self.0.keys().copied().filter(|&db| in_db(db))) {
-            let names = match in_slot {
-                Some(in_slot) => self.0[&db].by_name.keys().filter(|name| in_slot(Slot::of(name))).cloned().collect(),
-                None => self.firm_names(db),
-            };
-            names.iter().for_each(|name| self.edit(db, name, now_ms, volume, Note::void));
-            has_voided |= !names.is_empty();
-            if let (None, Some(notes)) = (in_slot, self.0.get_mut(&db)) {
-                notes.forget_loose(volume);
+    /// This visits only the notes that have a holdoff.
+    pub(super) fn void_all(&mut self, in_db: impl Fn(DbId) -> bool, volume: &Volume) {
+        for (_, notes) in self.0.iter_mut().filter(|(db, _)| in_db(**db)) {
+            let mut old = std::mem::take(notes);
+            for name in old.held_off.clone() {
+                let (name, mut note) = old.take(&name, volume).expect("the index is exact");
+                note.void();
+                notes.put(name, note, volume);
             }
+            old.discard(volume);
         }
         self.0.retain(|_, notes| !notes.by_name.is_empty());
-        has_voided
+    }
+
+    pub(super) fn forget_all(&mut self, volume: &Volume) {
+        std::mem::take(&mut self.0).into_values().for_each(|notes| notes.discard(volume));
+    }
+
+    pub(super) fn forget_where(&mut self, is_gone: impl Fn(&[u8]) -> bool, volume: &Volume) {
+        for notes in self.0.values_mut() {
+            let names = Vec::from_iter(notes.by_name.keys().filter(|name| is_gone(name)).cloned());
+            names.iter().for_each(|name| _ = notes.take(name, volume));
+        }
+        self.0.retain(|_, notes| !notes.by_name.is_empty());
     }
 }
 
@@ -139,6 +141,7 @@ impl Notes {
         let (name, note) = self.by_name.remove_entry(name)?;
         let (class, bytes, due_ms) = place(&name, &note).expect("no empty note is kept");
         self.by_time[class].remove(&(due_ms, Arc::clone(&name)));
+        self.held_off.remove(&name);
         self.bytes[class] -= bytes;
         volume.0[class].fetch_sub(bytes, Ordering::Relaxed);
         Some((name, note))
@@ -147,6 +150,7 @@ impl Notes {
     fn put(&mut self, name: Arc<[u8]>, note: Box<Note>, volume: &Volume) {
         let Some((class, bytes, due_ms)) = place(&name, &note) else { return };
         self.by_time[class].insert((due_ms, Arc::clone(&name)));
+        self.held_off.extend(note.holdoff_until_ms.map(|_| Arc::clone(&name)));
         self.bytes[class] += bytes;
         volume.0[class].fetch_add(bytes, Ordering::Relaxed);
         self.by_name.insert(name, note);
@@ -158,14 +162,10 @@ impl Notes {
         first.and_then(|name| self.take(&name, volume)).is_some()
     }
 
-    fn forget_loose(&mut self, volume: &Volume) {
-        let mut old = std::mem::take(self);
-        for (_, name) in old.by_time[Class::Firm as usize].clone() {
-            old.take(&name, volume).into_iter().for_each(|(name, note)| self.put(name, note, volume));
-        }
-        let bytes = old.bytes[Class::Loose as usize];
-        volume.0[Class::Loose as usize].fetch_sub(bytes, Ordering::Relaxed);
-        reclaim::sized(bytes as usize, old);
+    fn discard(self, volume: &Volume) {
+        volume.0.iter().zip(self.bytes).for_each(|(total, bytes)| _ = total.fetch_sub(bytes, Ordering::Relaxed));
+        // Those of all shards add up.
+        reclaim::sized(self.bytes.iter().sum::<u64>() as usize * 64, self);
     }
 }
 

@@ -46,12 +46,17 @@ impl Barrier<'_, '_> {
                 waiter.filter(|it| is_demotion && (it.keys.is_empty() || !config.cluster_enabled))
             {
                 // In a cluster, those who wait for keys are redirected instead.
-                waiter.dismiss(engine, &CommandError::Demoted);
+                // A plain GET does not know that it waits.
+                if waiter.command.is(Flags::BLOCKING) {
+                    waiter.dismiss(engine, &CommandError::Demoted)
+                } else {
+                    _ = waiter.end_wait(engine)
+                }
             }
         }
         engine.fail_migrations("the role has changed");
         engine.kill_importers();
-        self.db.void_notes(|_| true, None);
+        self.db.forget_notes();
         if primary.is_none() {
             *engine.replication.local_deadlines.lock() = LocalDeadlines::default();
         }

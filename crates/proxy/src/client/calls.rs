@@ -43,6 +43,8 @@ pub(super) struct Traffic {
 pub(super) enum Access {
     Read,
     Write,
+    /// CACHE.GET, which only its like may pass.
+    Lease,
 }
 
 struct Detour {
@@ -106,7 +108,7 @@ impl Traffic {
     #[inline]
     pub(super) fn pass_guard(&self, place: Place, access: Access) -> Result<(), NotYet> {
         match self.guards.get(&place) {
-            Some(&guard) if guard == Access::Write || access == Access::Write => Err(NotYet),
+            Some(&guard) if guard == Access::Write || access != guard => Err(NotYet),
             _ => Ok(()),
         }
     }

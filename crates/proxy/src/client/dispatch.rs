@@ -83,6 +83,9 @@ impl Client {
         }
         let steers = matches!(class, Class::Transaction(step) if step != Step::Unwatch);
         if self.transactions.is_queueing() && !ends_state && !steers {
+            if class == Class::Fill {
+                self.debts.settle(words);
+            }
             self.enqueue(command, class, words, cx);
             return Ok(());
         }
@@ -94,7 +97,7 @@ impl Client {
                 self.forward(command, words, if waits { Manner::Blocking } else { Manner::Shared }, cx)?;
             }
             Class::Lease => self.get_or_lease(words, cx)?,
-            Class::Fill => self.forward(command, words, Manner::Shared, cx).map(|()| self.debts.settle_one())?,
+            Class::Fill => self.forward(command, words, Manner::Shared, cx).map(|()| self.debts.settle(words))?,
             Class::Split(merge) => self.split(command, words, merge, cx)?,
             Class::Hub | Class::Anywhere => {
                 let call = self.call_to(if class == Class::Hub { HUB } else { Target::Any(*cx.preferred) });

@@ -359,7 +359,12 @@ fn absences_make_room_and_leases_are_refused_at_the_limit() {
 
     let granted = (0..3000).take_while(|n| token_in(&terminal.act(&format!("> CACHE.GET k{n}"))[0]).is_some()).count();
     assert!((200..500).contains(&granted), "{granted}");
-    assert!(terminal.act("> CACHE.INVALIDATE k HOLDOFF 5")[0].starts_with("(error) OOM too many leases"));
+    let held_off = (0..3000).take_while(|n| {
+        terminal.act(&format!("> SET h{n} old"));
+        terminal.act(&format!("> CACHE.INVALIDATE h{n} HOLDOFF 5")) == ["(integer) 1"]
+    });
+    assert!((50..200).contains(&held_off.count()));
+    assert_eq!(integer(&mut terminal, "> DBSIZE"), 0);
     assert!(terminal.engine.note_volume.bytes() <= 201 << 10);
 
     terminal.act("@advance 310000ms");
@@ -408,6 +413,14 @@ fn a_client_side_cache_hears_of_changes_to_what_it_got() {
         > CACHE.GET k
         ["hit", "v", (nil)]
         @quietly 2> CACHE.INVALIDATE k
+        >
+        ["invalidate", ["k"]]
+        2> CACHE.GET k
+        ["miss", (nil), T1]
+        @quietly 2> CACHE.FILL k T1 ABSENT EX 100
+        > CACHE.GET k
+        ["absent", (nil), (nil)]
+        @quietly 2> DEL k
         >
         ["invalidate", ["k"]]
     "#,
