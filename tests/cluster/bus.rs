@@ -102,3 +102,15 @@ fn a_handshake_that_nobody_answers_is_given_up() {
     });
     wait_until(|| cluster.info(0, "cluster_known_nodes") == "1");
 }
+
+#[test]
+fn an_answer_under_the_made_up_id_of_its_handshake_only_ends_that() {
+    let cluster = Cluster::apart(&[ochre()]);
+    let peer = TcpListener::bind("127.0.0.1:0").unwrap();
+    cluster.ok(0, &format!("CLUSTER MEET 127.0.0.1 1 {}", peer.local_addr().unwrap().port()));
+    let nodes = cluster.run(0, "CLUSTER NODES");
+    let id = &nodes.text().lines().find(|line| line.contains("handshake")).unwrap()[..40];
+    let (mut link, _) = peer.accept().unwrap();
+    link.write_all(&with(with(ping(&[], 0), 13, &[1]), 40, id.as_bytes())).unwrap();
+    wait_until(|| cluster.info(0, "cluster_known_nodes") == "1");
+}

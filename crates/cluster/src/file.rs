@@ -2,7 +2,7 @@
 //!
 //! `id ip:port@bus[,hostname[,name=value...]] flags primary|- pinged answered epoch link slots... [slot->-id] [slot-<-id]`
 //!
-//! Only the file has the `name=value` fields, and a last line with the node's own epochs.
+//! Only the file has the `name=value` fields, and a last line with the node's own epochs. Comments are skipped.
 
 use std::collections::BTreeMap;
 use std::fmt::{self, Write};
@@ -63,7 +63,7 @@ impl Record {
         let (mut lines, mut epochs, mut is_blank) = (Vec::new(), [0, 0], true);
         for (line, number) in text.split(['\n', '\r']).zip(1..) {
             let at = |reason| FileError::Line(number, reason);
-            match Vec::from_iter(line.split_whitespace())[..] {
+            match Vec::from_iter(line.split_whitespace().take_while(|word| !word.starts_with('#')))[..] {
                 [] => continue,
                 _ if line.contains('\0') => return Err(FileError::NotText),
                 ["vars", ref pairs @ ..] => read_epochs(pairs, &mut epochs).map_err(at)?,
@@ -282,4 +282,16 @@ fn number<T: FromStr>(what: &str, text: &str) -> Result<T, String> {
 
 fn invalid(what: &str, text: &str) -> String {
     format!("{:?} is not a valid {what}", String::from_iter(text.chars().take(100)))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_file_that_an_editor_has_saved_reads_the_same() {
+        let text = Record::new(&mut fastrand::Rng::with_seed(0)).to_string().replace("connected", "connected 1-5 9");
+        let edited = format!("\u{feff}# Größe\n\n{}", text.replace(' ', " \t").replace('\n', " # note\r\n"));
+        assert_eq!(Record::parse(edited.as_bytes(), false).unwrap().unwrap().to_string(), text);
+    }
 }

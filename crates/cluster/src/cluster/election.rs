@@ -1,7 +1,8 @@
 //! A replica's bid to replace its primary, and a primary's vote.
 //!
-//! Each voter has one vote in an epoch, so at most one candidate wins it, and takes it as its configuration epoch. The
-//! delays only make it likely that the best replica asks first, and that it asks alone.
+//! Each voter has one vote in an epoch, so at most one candidate wins it, and takes it as its configuration epoch. Two
+//! that know different voters could both win, which ends as any collision of epochs does. The delays only make it likely
+//! that the best replica asks first, and that it asks alone.
 
 use super::Cluster;
 use crate::id::NodeId;
