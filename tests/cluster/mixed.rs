@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::net::TcpListener;
 
-use ochre_testkit::{Authority, Client, Cluster, Peer, Server, Value, free_port, wait_until};
+use ochre_testkit::{Authority, Client, Cluster, Peer, Server, ServerBuilder, Value, free_port, wait_until};
 
 use crate::load::Writers;
 use crate::{fail_over, hand_over, ochre, redis, times};
@@ -40,9 +40,18 @@ fn ochre_replaces_the_nodes_of_a_redis_cluster_under_writers() {
 }
 
 #[test]
-fn each_kind_of_replica_is_elected_by_the_other_kinds() {
-    let (Some(redis), Some(valkey)) = (redis(), Server::peer(Peer::Valkey)) else { return };
-    let mut cluster = Cluster::start(&[redis.clone(), redis, valkey, ochre()], 3);
+fn ochre_and_redis_elect_each_others_replicas() {
+    redis().into_iter().for_each(elect_each_other);
+}
+
+/// Valkey and Redis cannot be in one cluster, since Valkey takes Redis's extension 4 for an address.
+#[test]
+fn ochre_and_valkey_elect_each_others_replicas() {
+    Server::peer(Peer::Valkey).into_iter().for_each(elect_each_other);
+}
+
+fn elect_each_other(peer: ServerBuilder) {
+    let mut cluster = Cluster::start(&[peer.clone(), peer.clone(), peer, ochre()], 3);
     cluster.ok(0, "SET b 1");
     wait_until(|| cluster.run(3, "DBSIZE") == Value::Integer(1));
     fail_over(&mut cluster, 0, 3);

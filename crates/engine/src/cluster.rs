@@ -16,7 +16,11 @@ use crate::routing::Endpoint;
 pub trait Cluster: Send + Sync {
     /// Answers a subcommand that only reads.
     fn describe(&self, words: &[&[u8]], is_tls: bool) -> Result<Value, String>;
-    /// Answers any other. The routes and the role are up to date when it returns.
+    /// Whether the routes or the role have yet to follow what has been described.
+    fn is_ahead(&self) -> bool;
+    /// Has them follow, unless the server is loading.
+    fn settle(&self, barrier: &mut Barrier<'_, '_>);
+    /// Answers any other subcommand. The routes and the role are up to date when it returns.
     fn change(&self, barrier: &mut Barrier<'_, '_>, words: &[&[u8]]) -> Result<Value, String>;
     /// Makes a primary the owner of some slots. If that is this node, it takes a winning epoch, and tells all once that
     /// is stored. If not, its keys in them are dropped, and without any slot left it may become that node's replica.

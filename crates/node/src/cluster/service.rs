@@ -17,6 +17,17 @@ impl ochre_engine::Cluster for Driver {
         inner.cluster.describe(words, is_tls, &queued_bytes).map_err(|refusal| refusal.to_string())
     }
 
+    fn is_ahead(&self) -> bool {
+        let is_due = self.inner.lock().cluster.has_new_duties();
+        is_due || self.applied.is_locked()
+    }
+
+    fn settle(&self, barrier: &mut Barrier<'_, '_>) {
+        if !self.engine.is_loading() {
+            self.apply(barrier);
+        }
+    }
+
     fn change(&self, barrier: &mut Barrier<'_, '_>, words: &[&[u8]]) -> Result<Value, String> {
         // The keys of a slot that was lost a moment ago must go before it can come back.
         self.apply(barrier);
@@ -79,9 +90,7 @@ impl ochre_engine::Cluster for Driver {
         }
         self.inner.lock().max_queued_bytes = max_queued_bytes(&config);
         self.step(Input::Configured(Settings::of(&Config { cluster_port: self.port, ..Config::clone(&config) })));
-        if !self.engine.is_loading() {
-            self.apply(barrier);
-        }
+        self.settle(barrier);
     }
 
     fn reset_counts(&self) {

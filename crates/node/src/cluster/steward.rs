@@ -37,10 +37,12 @@ impl Driver {
 
     /// The server must not be loading a primary's snapshot.
     pub(super) fn apply(&self, barrier: &mut Barrier<'_, '_>) {
+        // It is locked from before the duties are taken, so that they are never seen as neither due nor under way.
+        let mut applied = self.applied.lock();
         let Some(duties) = self.drive(|cluster, _, _| cluster.has_new_duties().then(|| cluster.take_duties())) else {
             return;
         };
-        let (mut applied, routes) = (self.applied.lock(), routes(&duties));
+        let routes = routes(&duties);
         duties.lost_slots.iter().filter_map(Slot::new).for_each(|slot| barrier.drop_slot(slot));
         let take_role = |barrier: &mut Barrier<'_, '_>| {
             if duties.primary != self.engine.config().replicaof {

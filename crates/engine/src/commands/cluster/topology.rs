@@ -109,7 +109,12 @@ commands! {
 }
 
 fn describe(cx: &mut Context<'_>, args: Args<'_>) -> Outcome {
-    let value = cx.engine.cluster()?.describe(&args[1..], cx.session.client.peer.is_tls).map_err(refusal)?;
+    let cluster = cx.engine.cluster()?;
+    let value = cluster.describe(&args[1..], cx.session.client.peer.is_tls).map_err(refusal)?;
+    // A client that has read `cluster_state:ok`, or a new map, must not be routed by the old one.
+    if !cx.is_nested && !cx.engine.is_loading() && cluster.is_ahead() {
+        cx.in_barrier(|barrier| cluster.settle(barrier))?;
+    }
     answer(cx, &value)
 }
 
