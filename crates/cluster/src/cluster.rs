@@ -50,6 +50,8 @@ pub struct Cluster {
     synced_at: Option<Millis>,
     /// Slots whose keys have yet to be deleted.
     pub(crate) lost_slots: SlotSet,
+    /// Until when another node may be taking slots from this one.
+    pub(crate) offers_until: Millis,
     has_new_duties: bool,
     last_link: u64,
     ticks: u64,
@@ -88,6 +90,7 @@ impl Cluster {
             handover: None,
             synced_at: None,
             lost_slots: SlotSet::default(),
+            offers_until: 0,
             has_new_duties: true,
             last_link: 0,
             ticks: 0,
@@ -180,7 +183,7 @@ impl Cluster {
         self.actions.push(Action::Warn(line));
     }
 
-    fn quorum(&self) -> usize {
+    pub(crate) fn quorum(&self) -> usize {
         self.voters().count() / 2 + 1
     }
 
@@ -239,7 +242,7 @@ impl Cluster {
         }
     }
 
-    fn raise_current_epoch(&mut self, epoch: u64) {
+    pub(crate) fn raise_current_epoch(&mut self, epoch: u64) {
         if epoch > self.record.current_epoch {
             self.record.current_epoch = epoch;
             self.save();

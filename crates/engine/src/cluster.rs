@@ -1,5 +1,7 @@
 //! What the engine and a cluster's bus need from each other. `routing` has what follows from the topology.
 
+use std::time::Duration;
+
 use std::sync::Arc;
 
 use ochre_resp::Value;
@@ -22,9 +24,14 @@ pub trait Cluster: Send + Sync {
     fn settle(&self, barrier: &mut Barrier<'_, '_>);
     /// Answers any other subcommand. The routes and the role are up to date when it returns.
     fn change(&self, barrier: &mut Barrier<'_, '_>, words: &[&[u8]]) -> Result<Value, String>;
-    /// Makes a primary the owner of some slots. If that is this node, it takes a winning epoch, and tells all once that
-    /// is stored. If not, its keys in them are dropped, and without any slot left it may become that node's replica.
-    fn transfer(&self, barrier: &mut Barrier<'_, '_>, slots: &[Slot], owner: &[u8]) -> Result<(), String>;
+    /// Gives an epoch above which another node can take slots from this one within `time`.
+    fn offer(&self, time: Duration) -> u64;
+    /// Whether most of the primaries have spoken within `time`.
+    fn hears_majority(&self, time: Duration) -> bool;
+    /// Makes a primary the owner of some slots. If that is this node, it takes an epoch above `floor` and all that it knows,
+    /// and tells all once that is stored. If not, its keys in them are dropped, and without any slot left it may become that
+    /// node's replica.
+    fn transfer(&self, barrier: &mut Barrier<'_, '_>, slots: &[Slot], owner: &[u8], floor: u64) -> Result<(), String>;
     /// Blocks until nodes.conf has what commands and transfers have changed, or has failed to take them. It hands the worker off first.
     fn await_stored(&self) -> Result<(), String>;
     fn id(&self) -> String;

@@ -8,9 +8,12 @@
 //! | --- | --- |
 //! | `CLUSTER IMPORTSLOTS BEGIN name source-id first last...` | deletes what it has in the slots, and from then on replays all that the connection sends, answering only these three and an error |
 //! | `CLUSTER IMPORTSLOTS SYNC` | answers once all so far is in its append-only file and on its replicas |
-//! | `CLUSTER IMPORTSLOTS COMMIT ms` | does that too, and takes the slots unless its last answer is over `ms` old |
+//! | `CLUSTER IMPORTSLOTS COMMIT ms epoch` | does that too, and takes the slots under a higher epoch, unless its last answer is over `ms` old |
 //!
-//! The pause begins after that last answer and lasts at least twice as long, so no commit can land after its end.
+//! The pause begins after that last answer and lasts at least twice as long, so no commit begins after its end. One that
+//! has begun can still go unanswered: the target may die or stall with its claim stored and untold. The source then stays
+//! paused until the bus brings the claim, or most primaries have spoken without knowing of it. In that case it takes an
+//! epoch above the one that the target can have taken, so that a late claim loses.
 
 use std::collections::VecDeque;
 use std::mem;
@@ -21,6 +24,7 @@ use parking_lot::Mutex;
 
 use crate::args::Args;
 use crate::client::Client;
+use crate::cluster::Cluster;
 use crate::command::Command;
 use crate::context::Context;
 use crate::engine::Engine;
@@ -155,13 +159,38 @@ impl SlotMigration {
         routes.is_some_and(|routes| self.slots.iter().all(|slot| routes.of(slot) == Route::Own))
     }
 
+    /// Whether the bus has the target as the owner.
+    pub fn has_arrived(&self, engine: &Engine) -> bool {
+        self.slots.iter().all(|slot| bus(engine).owner_of(slot).as_ref() == Some(&self.target))
+    }
+
+    /// The epoch for a COMMIT that is settled within `time`.
+    pub fn offer(&self, engine: &Engine, time: Duration) -> u64 {
+        bus(engine).offer(time)
+    }
+
+    /// Whether a claim that the target has made before the last `time` would have come to light.
+    pub fn is_informed(&self, engine: &Engine, time: Duration) -> bool {
+        bus(engine).hears_majority(time)
+    }
+
     /// The target has said that it has taken over.
     pub fn hand_over(&self, barrier: &mut Barrier<'_, '_>) -> Result<(), String> {
         let (engine, slots) = (barrier.db.engine, Vec::from_iter(self.slots.iter()));
-        let cluster = engine.cluster().expect("only a cluster moves slots");
         // If the bus was faster this fails, but it still brings the routes up to date before the pause ends.
-        let outcome = cluster.transfer(barrier, &slots, self.target.as_bytes());
+        let outcome = bus(engine).transfer(barrier, &slots, self.target.as_bytes(), 0);
         if self.is_owned(engine) { outcome } else { Ok(()) }
+    }
+
+    /// Outbids the claim that the target may have stored, unless it is known by now.
+    pub fn reclaim(&self, barrier: &mut Barrier<'_, '_>) -> Result<(), String> {
+        let cluster = bus(barrier.db.engine);
+        cluster.settle(barrier);
+        if !self.is_owned(barrier.db.engine) {
+            return Ok(());
+        }
+        cluster.transfer(barrier, &[], self.source.as_bytes(), cluster.offer(Duration::ZERO) + 1)?;
+        cluster.await_stored()
     }
 
     /// Says whether it did. Once the target may have taken over, only its answer counts.
@@ -190,8 +219,7 @@ impl SlotMigration {
 
     /// Whether the source has each of the slots, and the target moves none of them key by key.
     pub(crate) fn is_importable(&self, engine: &Engine, routes: &Routes) -> bool {
-        let cluster = engine.cluster().expect("only a cluster moves slots");
-        let is_theirs = |slot| cluster.owner_of(slot).as_ref() == Some(&self.source);
+        let is_theirs = |slot| bus(engine).owner_of(slot).as_ref() == Some(&self.source);
         self.slots.iter().all(|slot| matches!(routes.of(slot), Route::Foreign { .. }) && is_theirs(slot))
     }
 
@@ -215,6 +243,10 @@ impl SlotMigration {
         }
         Ok(())
     }
+}
+
+fn bus(engine: &Engine) -> &dyn Cluster {
+    engine.cluster().expect("only a cluster moves slots")
 }
 
 impl Migrations {

@@ -63,6 +63,8 @@ enum Failure {
 const PIECE_BYTES: usize = 256 * 1024;
 const MAX_REPLY_BYTES: u64 = 4096;
 const MAX_VAIN_ROUNDS: u32 = 5;
+/// A node that knows of a later owner says so in answer to a heartbeat.
+const NEWS_TIME: Duration = Duration::from_millis(100);
 const RECHECK: Duration = Duration::from_millis(1);
 
 /// The journal has one reader for this, so moves take turns.
@@ -151,15 +153,22 @@ impl Exporter<'_> {
         target.patience = Patience::Until(paused_at + max_pause);
         self.take_journal(true)?;
         self.send_journal(target)?;
-        match target.step(["COMMIT".into(), (max_pause / 2).as_millis().to_string()]) {
+        let max_doubt = max_pause + Duration::from_millis(self.engine.config().cluster_node_timeout);
+        let epoch = self.migration.offer(self.engine, max_doubt);
+        match target.step(["COMMIT".into(), (max_pause / 2).as_millis().to_string(), epoch.to_string()]) {
             Ok(()) => self.engine.in_barrier(|barrier| self.migration.hand_over(barrier)).map_err(Failure::Here)?,
             Err(failure @ Failure::Link(_)) => {
-                // The target may have taken over, and then the bus brings the news.
-                while self.migration.is_owned(self.engine) {
-                    if paused_at.elapsed() >= max_pause {
-                        return Err(failure);
+                while self.migration.is_owned(self.engine) && paused_at.elapsed() < max_doubt {
+                    let paused = paused_at.elapsed();
+                    if paused >= max_pause && self.migration.is_informed(self.engine, paused - max_pause / 2) {
+                        thread::sleep(NEWS_TIME);
+                        self.engine.in_barrier(|barrier| self.migration.reclaim(barrier)).map_err(Failure::Here)?;
+                        break;
                     }
                     thread::sleep(RECHECK);
+                }
+                if !self.migration.has_arrived(self.engine) {
+                    return Err(failure);
                 }
             }
             Err(failure) => return Err(failure),

@@ -65,7 +65,7 @@ impl Cluster {
         }
     }
 
-    pub(super) fn next_epoch(&mut self) -> u64 {
+    pub(crate) fn next_epoch(&mut self) -> u64 {
         self.raise_current_epoch((self.record.current_epoch + 1).min(MAX_EPOCH));
         self.record.current_epoch
     }
@@ -124,6 +124,7 @@ impl Cluster {
             && me.config_epoch == claim.config_epoch
             && node.config_epoch == me.config_epoch
             && me.id < node.id
+            && self.now >= self.offers_until
         {
             self.record.nodes[ME].config_epoch = self.next_epoch();
             self.save();

@@ -4,6 +4,7 @@ use ochre_values::number::parse_i64;
 
 use super::{Keys, Outcome, shown};
 use crate::cluster::Cluster;
+use crate::file::MAX_EPOCH;
 use crate::id::NodeId;
 use crate::node::{Key, ME};
 use crate::slots::{SLOTS, SlotSet};
@@ -13,10 +14,29 @@ const ONLY_PRIMARIES: &str = "Please use SETSLOT only with masters.";
 const TARGET_IS_REPLICA: &str = "Target node is not a master";
 
 impl Cluster {
-    /// Makes a node the owner of some slots. If that is this one, it takes an epoch under which all will agree. Otherwise
-    /// the keys that it still has in them go.
-    pub fn transfer(&mut self, now: Millis, slots: &SlotSet, owner: &NodeId, actions: &mut Vec<Action>) -> Outcome {
+    /// Gives an epoch above which another node can take slots from this one. For `time`, or until [`Self::transfer`], no
+    /// collision raises this node's own: it would win the slots back after both had dropped their keys.
+    pub fn offer(&mut self, now: Millis, time: Millis) -> u64 {
+        self.offers_until = now.saturating_add(time);
+        self.record.current_epoch
+    }
+
+    /// Whether most of the primaries have spoken since `time`.
+    pub fn hears_majority_since(&self, time: Millis) -> bool {
+        self.voters().filter(|(key, node)| *key == ME || node.heard_at >= time).count() >= self.quorum()
+    }
+
+    /// Makes a node the owner of some slots. If that is this one, it takes an epoch above `floor` and all that it knows.
+    /// Otherwise the keys that it still has in them go.
+    pub fn transfer(
+        &mut self,
+        now: Millis,
+        slots: &SlotSet,
+        (owner, floor): (&NodeId, u64),
+        actions: &mut Vec<Action>,
+    ) -> Outcome {
         self.act(now, actions, |this| {
+            this.offers_until = 0;
             let owner = this.named(owner.as_bytes())?;
             if this.me().is_replica() {
                 return Err("This node is a replica".into());
@@ -24,7 +44,8 @@ impl Cluster {
                 return Err(TARGET_IS_REPLICA.into());
             }
             if owner == ME {
-                this.bump_epoch();
+                this.raise_current_epoch(floor.min(MAX_EPOCH));
+                this.record.nodes[ME].config_epoch = this.next_epoch();
             } else {
                 slots.iter().for_each(|slot| this.drop_keys_of(slot));
             }

@@ -158,7 +158,7 @@ fn strike(world: &mut World) {
             let (first, count, id) = (world.rng.u16(..SLOTS), world.rng.usize(1..3000), world.id(owner));
             let slots = SlotSet::from_iter((first..SLOTS).take(count));
             world.say(owner, &format!("takes {slots:?}"));
-            world.drive(owner, |cluster, now, actions| cluster.transfer(now, &slots, &id, actions));
+            world.drive(owner, |cluster, now, actions| cluster.transfer(now, &slots, (&id, 0), actions));
         }
     }
 }

@@ -1,6 +1,6 @@
 //! One mechanism at a time, each under several seeds.
 
-use ochre_cluster::{Input, Millis, Settings};
+use ochre_cluster::{Input, Millis, Settings, SlotSet};
 use ochre_config::Config;
 
 use crate::network::Host;
@@ -191,4 +191,31 @@ fn a_slot_that_has_moved_is_not_taken_back_by_those_who_have_yet_to_hear_of_it()
             Ok(())
         });
     }
+}
+
+#[test]
+fn a_claim_that_was_stored_and_never_told_loses_to_the_source_that_has_served_on() {
+    play(3, |world| {
+        // The source has the lower epoch, and the target takes a slot from it where nobody hears.
+        let ([source, target], slots) = ([world.id(0), world.id(2)], SlotSet::from_iter([0]));
+        let owner = |world: &mut World, host| world.drive(host, |cluster, _, _| cluster.owner_of(0)).flatten();
+        assert_eq!(owner(world, 0), Some(source));
+        isolate(world, &[2]);
+        let offer = |world: &mut World| world.drive(0, |cluster, now, _| cluster.offer(now, TIMEOUT)).unwrap();
+        let epoch = offer(world);
+        world.drive(2, |cluster, now, actions| cluster.transfer(now, &slots, (&target, epoch), actions));
+        world.run_for(TIMEOUT);
+        assert_eq!(owner(world, 2), Some(target));
+        for (host, is_informed) in [(0, true), (2, false)] {
+            let hears = world.drive(host, |cluster, now, _| cluster.hears_majority_since(now - 9 * TIMEOUT / 10));
+            assert_eq!(hears, Some(is_informed));
+        }
+        let floor = offer(world) + 1;
+        world.drive(0, |cluster, now, actions| cluster.transfer(now, &SlotSet::default(), (&source, floor), actions));
+        world.run_for(100);
+        world.weather.zones.clear();
+        world.converge()?;
+        assert_eq!(owner(world, 2), Some(source));
+        Ok(())
+    });
 }

@@ -1,5 +1,7 @@
 //! What commands ask of the bus.
 
+use std::time::Duration;
+
 use ochre_cluster::{Input, NodeId, Publication, Settings};
 use ochre_config::Config;
 use ochre_engine::{Barrier, Endpoint, Slot};
@@ -37,14 +39,22 @@ impl ochre_engine::Cluster for Driver {
         outcome.map_err(|refusal| refusal.to_string())
     }
 
-    fn transfer(&self, barrier: &mut Barrier<'_, '_>, slots: &[Slot], owner: &[u8]) -> Result<(), String> {
+    fn offer(&self, time: Duration) -> u64 {
+        self.drive(|cluster, now, _| cluster.offer(now, time.as_millis() as u64))
+    }
+
+    fn hears_majority(&self, time: Duration) -> bool {
+        self.drive(|cluster, now, _| cluster.hears_majority_since(now.saturating_sub(time.as_millis() as u64)))
+    }
+
+    fn transfer(&self, barrier: &mut Barrier<'_, '_>, slots: &[Slot], owner: &[u8], floor: u64) -> Result<(), String> {
         let owner = NodeId::parse(owner).ok_or("Invalid node name")?;
         if self.engine.is_loading() {
             return Err("This node is loading its data".into());
         }
         let slots = slots.iter().map(|slot| slot.number()).collect();
         self.apply(barrier);
-        let outcome = self.drive(|cluster, now, actions| cluster.transfer(now, &slots, &owner, actions));
+        let outcome = self.drive(|cluster, now, actions| cluster.transfer(now, &slots, (&owner, floor), actions));
         self.apply(barrier);
         outcome.map_err(|refusal| refusal.to_string())
     }

@@ -22,7 +22,7 @@ commands! {
         flags: ADMIN | STALE | NO_ASYNC_LOADING | ROAMS }
 
     /// Describes the moves of whole slots to and from this node, the newest first.
-    "CLUSTER|GETSLOTMIGRATIONS" => list { since: "8.8.0", complexity: "O(N) for N moves", flags: ADMIN | STALE,
+    "CLUSTER|GETSLOTMIGRATIONS" => list { since: "8.8.0", complexity: "O(N) for N moves", flags: ADMIN | STALE | LOADING,
         tips: "nondeterministic_output" }
 
     /// Stops the moves of whole slots from and to this node. The slots stay where they were.
@@ -154,9 +154,10 @@ fn import(cx: &mut Context<'_>, args: Args<'_>) -> Outcome {
     let migration = match (&*Keyword::of(args[2]), &args[3..], cx.session.import.clone()) {
         (b"BEGIN", [_, _, _, ..], None) if !cx.db.is_replaying => begin(cx, args)?,
         (b"SYNC", [], Some(migration)) => make_safe(cx, &migration).and(Ok(migration))?,
-        (b"COMMIT", [max_age_ms], Some(migration)) => {
+        (b"COMMIT", [max_age_ms, epoch], Some(migration)) => {
+            let epoch = integer(epoch)?.max(0).cast_unsigned();
             let max_age = Duration::from_millis(integer(max_age_ms)?.max(0).cast_unsigned());
-            make_safe(cx, &migration).and_then(|()| commit(cx, &migration, max_age)).and(Ok(migration))?
+            make_safe(cx, &migration).and_then(|()| commit(cx, &migration, max_age, epoch)).and(Ok(migration))?
         }
         _ => return Err(CommandError::Syntax.into()),
     };
@@ -222,7 +223,7 @@ fn make_safe(cx: &mut Context<'_>, migration: &SlotMigration) -> Outcome {
     Ok(())
 }
 
-fn commit(cx: &mut Context<'_>, migration: &SlotMigration, max_age: Duration) -> Outcome {
+fn commit(cx: &mut Context<'_>, migration: &SlotMigration, max_age: Duration, epoch: u64) -> Outcome {
     let (engine, cluster, slots) = (cx.engine, cx.engine.cluster()?, Vec::from_iter(migration.slots.iter()));
     let unstored = |cause| refusal(format!("the target cannot write its nodes.conf: {cause}"));
     cluster.await_stored().map_err(unstored)?;
@@ -234,10 +235,12 @@ fn commit(cx: &mut Context<'_>, migration: &SlotMigration, max_age: Duration) ->
             return Err("the slots have another owner by now".into());
         }
         migration.advance(engine, MigrationPhase::HandingOver, "")?;
-        let taken = cluster.transfer(barrier, &slots, migration.target.as_bytes());
+        let taken = cluster.transfer(barrier, &slots, migration.target.as_bytes(), epoch);
         // Nobody hears of the change before it is stored. The barrier stays, so that no client writes here meanwhile.
         let stored = taken.and_then(|()| {
-            cluster.await_stored().inspect_err(|_| _ = cluster.transfer(barrier, &slots, migration.source.as_bytes()))
+            cluster
+                .await_stored()
+                .inspect_err(|_| _ = cluster.transfer(barrier, &slots, migration.source.as_bytes(), 0))
         });
         match &stored {
             Ok(()) => slots.iter().for_each(|&slot| engine.fates.set(slot, Fate::Kept)),
