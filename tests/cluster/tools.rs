@@ -1,7 +1,7 @@
 //! The real `redis-cli --cluster`, and unmodified clients.
 
 use std::io::Write;
-use std::process::{Child, Command};
+use std::process::Command;
 
 use ochre_testkit::{Cluster, Peer, Runtime, Value, wait_until};
 
@@ -106,18 +106,14 @@ fn redis_py_ioredis_and_bullmq_go_on_through_a_reshard_and_failovers() {
     let stages = [python, node].map(|runtime| runtime.stage().unwrap());
     let addresses = Vec::from_iter(cluster.nodes.iter().map(|node| node.address().to_string())).join(",");
     let scripts = [(python, 0, "cluster_counters.py"), (node, 1, "cluster_counters.js"), (node, 1, "cluster_jobs.js")];
-    let mut applications = scripts.map(|(runtime, stage, script)| {
-        Application(runtime.command().arg(script).current_dir(&stages[stage]).env("NODES", &addresses).spawn().unwrap())
-    });
+    let mut applications =
+        scripts.map(|(runtime, stage, script)| runtime.start(&stages[stage], script, ("NODES", &addresses)));
     let mut client = cluster.client();
     let mut progress = || {
         for name in ["redis-py", "ioredis", "bullmq"] {
             let start = client.run(&format!("INCRBY rounds:{name} 0")).integer();
             wait_until(|| {
-                assert!(
-                    applications.iter_mut().all(|it| it.0.try_wait().unwrap().is_none()),
-                    "an application has ended"
-                );
+                assert!(applications.iter_mut().all(|it| it.is_running()), "an application has ended");
                 client.run(&format!("INCRBY rounds:{name} 0")).integer() > start + 1
             });
         }
@@ -141,16 +137,6 @@ fn redis_py_ioredis_and_bullmq_go_on_through_a_reshard_and_failovers() {
     progress();
     cluster.client().run("SET stop 1");
     for application in &mut applications {
-        wait_until(|| application.0.try_wait().unwrap().is_some());
-        assert!(application.0.wait().unwrap().success());
-    }
-}
-
-/// It does not outlive a test that fails.
-struct Application(Child);
-
-impl Drop for Application {
-    fn drop(&mut self) {
-        _ = self.0.kill().and_then(|()| self.0.wait());
+        assert!(application.wait().success());
     }
 }

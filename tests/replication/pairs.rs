@@ -1,10 +1,8 @@
 //! Each pair of servers ends with equal data, whichever way the replica gets it.
 
-use std::collections::BTreeSet;
 use std::thread;
 
-use fastrand::Rng;
-use ochre_testkit::workload::{self, RARE_WRITES, REDIS_STREAM_WRITES, STREAM_WRITES, WRITES, fill, forms};
+use ochre_testkit::workload::{self, REDIS_STREAM_WRITES, STREAM_WRITES, WRITES, forms};
 use ochre_testkit::{Peer, Server, ServerBuilder, wait_until};
 
 use crate::{attach, catch_up, figure, flood, is_ochre, ochre, peer, point, run, syncs};
@@ -45,14 +43,14 @@ fn check(primary: Option<ServerBuilder>, replica: Option<ServerBuilder>, own_wri
     // A replica has its own parameters, and nothing depends on this one but where an approximate trim stops.
     let writes = Vec::from_iter(lists.into_iter().flat_map(forms).filter(|form| !form.starts_with("CONFIG")));
     let mut seeds = 1..;
-    let mut work = |steps| work(&primary, &writes, seeds.next().unwrap(), steps);
+    let mut work = |steps| workload::run(&primary, &writes, seeds.next().unwrap(), steps);
 
     work(1000);
     assert!(!primary.client().call(["FUNCTION", "LOAD", LIBRARY]).is_error());
     run(&primary, "HSETEX lasting EX 9999 FIELDS 1 f v");
     run(&replica, "SET leftover 1");
     point(&replica, &primary);
-    self::work(&primary, &forms(WRITES), 0, 300);
+    workload::run(&primary, &forms(WRITES), 0, 300);
     compare(&replica, &primary, None, "a full sync");
     // Some changes to groups do not reach a peer's own replicas either. One of those shows what its stream amounts to.
     let witness = Some(&witness).filter(|_| !is_ochre(&primary)).inspect(|witness| attach(witness, &replica));
@@ -81,32 +79,6 @@ fn check(primary: Option<ServerBuilder>, replica: Option<ServerBuilder>, own_wri
     assert!(syncs(&primary)[0] > full_syncs);
     assert_eq!(figure(&replica, "unexpected_error_replies"), 0);
     assert!(figure(&primary, "expired_keys") > 0);
-}
-
-/// Two clients at once. Forms that the primary does not know fail, and change nothing.
-fn work(primary: &Server, writes: &[&str], seed: u64, steps: usize) {
-    let client = |number: u64| {
-        let (mut client, mut rng, rare) = (primary.client(), Rng::with_seed(2 * seed + number), forms(RARE_WRITES));
-        let mut succeeded = BTreeSet::new();
-        for _ in 0..steps {
-            let choices = if rng.u16(..1000) == 0 { &rare } else { writes };
-            let count = if rng.u8(..8) == 0 { 3 } else { 1 };
-            let forms = Vec::from_iter((0..count).map(|_| *rng.choice(choices).unwrap()));
-            let mut lines = Vec::from_iter(forms.iter().map(|form| {
-                // Some deadlines pass during the test, and some must arrive exactly.
-                let lasts = (form.contains(" PX ") || form.contains("PEXPIRE")) && rng.bool();
-                fill(&if lasts { form.replace("$t", "9000000") } else { (*form).to_owned() }, &mut rng)
-            }));
-            if count > 1 {
-                lines = [vec!["MULTI".into()], lines, vec!["EXEC".into()]].concat();
-            }
-            if !client.pipeline(lines.iter().map(|line| line.split(' '))).pop().unwrap().is_error() {
-                succeeded.extend(forms);
-            }
-        }
-        assert!(succeeded.len() > writes.len() / 3, "only {succeeded:?} succeeded");
-    };
-    thread::scope(|scope| [0, 1].map(|number| scope.spawn(move || client(number))).map(|it| it.join().unwrap()));
 }
 
 #[track_caller]

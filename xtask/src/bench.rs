@@ -21,6 +21,7 @@ mod resharding;
 mod rounds;
 mod scaling;
 mod speed;
+mod strong;
 mod workloads;
 
 use std::path::PathBuf;
@@ -74,6 +75,8 @@ enum Section {
     Failover,
     /// Whether a replica keeps up with its primary, and how long a full sync takes
     Replication,
+    /// Writes that three nodes have synced: strong mode beside WAITAOF
+    Strong,
     /// How long it takes to move slots to another node
     Resharding,
     /// How long other clients wait while a huge value is read, combined or freed
@@ -109,6 +112,7 @@ pub(crate) fn run(options: &Options) -> anyhow::Result<()> {
             Section::Persistence => persistence::measure(&bench),
             Section::Failover => failover::measure(&bench),
             Section::Replication => replication::measure(&bench),
+            Section::Strong => strong::measure(&bench),
             Section::Resharding => resharding::measure(&bench),
             Section::BigKeys => big_keys::measure(&bench),
             Section::HotKeys => hot_keys::measure(&bench),

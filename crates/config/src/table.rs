@@ -24,6 +24,12 @@ fn available_cores() -> String {
     std::thread::available_parallelism().map_or(1, usize::from).min(MAX_WORKERS).to_string()
 }
 
+impl Config {
+    pub fn is_strong(&self) -> bool {
+        self.consistency == Consistency::Strong
+    }
+}
+
 parameters! {
     ["The process"]
     /// Threads that execute commands. Redis has no such parameter.
@@ -68,6 +74,20 @@ parameters! {
     cache_policy: Vec<CachePolicy> = "", Rules, [Repeatable], Works;
     /// What leases, absences and holdoffs may take. They never get more than a quarter of `maxmemory`.
     cache_max_memory: u64 = "128mb", memory(1 << 16, LONG), [], Works;
+
+    ["Strong mode"]
+    /// With `strong`, the server is a node of a Raft group, which loses no acknowledged write in a failover.
+    consistency: Consistency = "eventual", KEYWORD, [Immutable], Refused(
+        |c| c.is_strong() && (c.cluster_enabled || c.sentinel.is_some() || c.replicaof.is_some()),
+        "strong mode cannot be combined with cluster-enabled, replicaof or --sentinel");
+    /// The nodes of which RAFT INIT forms a group, as HOST:PORT with commas between them.
+    raft_peers: Vec<Primary> = "", Peers, [], Works;
+    /// The name under which Sentinel-aware clients find the leader.
+    raft_group: Vec<u8> = "mymaster", text(group_name), [Immutable], Works;
+    /// The milliseconds of silence after which a leader is given up.
+    raft_election_timeout: u64 = "500", integer(50, 60_000), [Immutable], Works;
+    /// How far the log may grow before a snapshot replaces it, unless the last snapshot was larger.
+    raft_log_size: u64 = "64mb", memory(1 << 10, LONG), [], Works;
 
     ["The log"]
     /// Where the log goes instead of standard output. It can be rotated without a signal.
@@ -315,7 +335,8 @@ parameters! {
 
     ["The append-only file"]
     /// Whether to log each write to the append-only file, and load that at the start.
-    appendonly: bool = "no", SWITCH, [], Works;
+    appendonly: bool = "no", SWITCH, [],
+        Refused(|c| c.appendonly && c.is_strong(), "in strong mode Raft's log takes its place, and is always synced");
     /// What the names of that file's parts start with.
     appendfilename: PathBuf =
         "appendonly.aof", text(|name| bare_name(name, "appendfilename", "filename")), [Immutable], Works;

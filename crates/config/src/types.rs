@@ -89,9 +89,25 @@ impl Primary {
         Some(Self { host: crate::kinds::host(host).ok()?, port })
     }
 
+    /// As it is parsed: with an IPv6 address in brackets.
+    pub fn address(&self) -> String {
+        if self.host.contains(':') { format!("[{}]:{}", self.host, self.port) } else { self.to_string() }
+    }
+
     /// Whether both are written alike, but for the case of letters.
     pub fn is(&self, other: &Self) -> bool {
         self.port == other.port && self.host.eq_ignore_ascii_case(&other.host)
+    }
+}
+
+impl std::str::FromStr for Primary {
+    type Err = &'static str;
+
+    fn from_str(address: &str) -> Result<Self, Self::Err> {
+        let parse = |(host, port): (&str, &str)| {
+            Self::new(host.trim_matches(['[', ']']).as_bytes(), port.parse().ok().filter(|&port| port != 0)?)
+        };
+        address.rsplit_once(':').and_then(parse).ok_or("an address must be HOST:PORT")
     }
 }
 
@@ -155,6 +171,7 @@ keywords! {
     AppendFsync { EverySecond = "everysec", Always = "always", No = "no" }
     /// The field of a client's certificate that names its user.
     CertificateUser { CommonName = "CN", Off = "off" }
+    Consistency { Eventual = "eventual", Strong = "strong" }
     ChannelDefault { All = "allchannels", None = "resetchannels" }
     ClientCertificates { No = "no", Yes = "yes", Optional = "optional" }
     DisklessLoad { Disabled = "disabled", OnEmptyDb = "on-empty-db", SwapDb = "swapdb", FlushDb = "flushdb" }

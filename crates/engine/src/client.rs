@@ -327,6 +327,10 @@ impl Clients {
         Some(Arc::clone(by_id.entry(id).or_insert(Arc::new(client))))
     }
 
+    pub(crate) fn count(&self) -> usize {
+        self.by_id.lock().len()
+    }
+
     pub(crate) fn remove(&self, id: ClientId) {
         self.by_id.lock().remove(&id);
     }

@@ -29,6 +29,7 @@ mod monitoring;
 mod multi_pop;
 mod persistence;
 mod pubsub;
+pub(crate) mod raft;
 mod replication;
 mod routing;
 mod scan;
@@ -77,6 +78,7 @@ pub(crate) fn all() -> impl Iterator<Item = Command> {
         .chain(server::commands())
         .chain(persistence::all())
         .chain(replication::all())
+        .chain(raft::commands())
         .chain(routing::commands())
         .chain(cluster::all())
         .chain(monitoring::commands())

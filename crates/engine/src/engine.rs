@@ -15,6 +15,7 @@ use crate::command::Names;
 use crate::diagnostics::Diagnostics;
 use crate::error::CommandError;
 use crate::gate::Gate;
+use crate::group::GroupLink;
 use crate::host::Host;
 use crate::hot_keys::Profile;
 use crate::journal::Readers;
@@ -42,6 +43,7 @@ pub struct Engine {
     pub(crate) host: Arc<dyn Host>,
     pub(crate) sentinel: OnceLock<Arc<dyn crate::Sentinel>>,
     pub(crate) cluster: OnceLock<Arc<dyn crate::Cluster>>,
+    pub(crate) group: GroupLink,
     pub(crate) hot: Hot,
     pub(crate) config: Mutex<Arc<Config>>,
     pub(crate) users: Mutex<Arc<Users>>,
@@ -98,6 +100,7 @@ pub(crate) struct Hot {
     pub(crate) is_broadcasting: AtomicBool,
     pub(crate) is_replica: AtomicBool,
     pub(crate) is_cluster: bool,
+    pub(crate) is_strong: bool,
     conditions: AtomicU32,
 }
 
@@ -193,7 +196,8 @@ impl Engine {
             locks: Locks::new(shards, move || blocking_host.hand_off()),
             sentinel: OnceLock::new(),
             cluster: OnceLock::new(),
-            hot: Hot { is_cluster: config.cluster_enabled, ..Hot::default() },
+            group: GroupLink::default(),
+            hot: Hot { is_cluster: config.cluster_enabled, is_strong: config.is_strong(), ..Hot::default() },
             routes: Mutex::new(config.cluster_enabled.then(Arc::default)),
             migrations: Mutex::default(),
             fates: Fates::new(config.cluster_enabled),
@@ -253,14 +257,15 @@ impl Engine {
     pub(crate) fn review_waiters(&self) {
         // The lock keeps a verdict on old parameters from reaching a client that waits under the new.
         let config = self.config.lock();
-        let waiters = if config.appendonly { Vec::new() } else { self.gate.take_waiters(u64::MAX) };
+        let waiters =
+            if config.appendonly || config.is_strong() { Vec::new() } else { self.gate.take_waiters(u64::MAX) };
         drop(config);
         waiters.iter().for_each(|waiter| _ = waiter.answer(self, |reply| reply.error(&CommandError::WaitWithoutLog)));
     }
 
     /// Call this inside a barrier.
     pub(crate) fn review_gate(&self) {
-        let is_always = self.config().appendfsync == AppendFsync::Always;
+        let is_always = self.config().appendfsync == AppendFsync::Always || self.hot.is_strong;
         self.hot.set_recording(Recording::GATE, is_always && self.gate.is_backed.load(Ordering::Relaxed));
     }
 

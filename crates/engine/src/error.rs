@@ -86,6 +86,11 @@ command_errors! {
         just local and are not propagated.",
 
     // Routing
+    TooManyClients => "ERR max number of clients reached",
+    Unlogged => "ERR in strong mode every change must reach the log, which this one would not",
+    NotStrong => "ERR this server is not in strong mode: start it with '--consistency strong'",
+    NotLeader => "READONLY this node is not its group's leader: ask that one, or send READONLY to accept stale data",
+    ReplicationInGroup => "ERR in strong mode Raft chooses the roles and copies the data: see RAFT HELP",
     NoCluster => "ERR This instance has cluster support disabled",
     CrossSlot => "CROSSSLOT Keys in request don't hash to the same slot",
     SlotUnserved => "CLUSTERDOWN Hash slot not served",

@@ -82,7 +82,7 @@ impl Gate {
     /// The cut that a unit joins now, if this is called under the lock of the unit's buffer.
     #[inline]
     pub(crate) fn next_cut(&self) -> u64 {
-        self.taken.load(Ordering::Relaxed) + 1
+        self.taken.load(Ordering::SeqCst) + 1
     }
 
     /// The same for a unit that changes data.
@@ -186,6 +186,11 @@ impl Hold {
             // The gate opens before it takes this lock, so either it is seen open here or it finds the waker.
             if !gate.is_safe(self.cut) {
                 sleepers.sessions.push((self.cut, waker.clone()));
+            }
+            drop(sleepers);
+            // In strong mode a read waits for a cut that no write may come to cause.
+            if self.cut > gate.last_written() {
+                gate.ring();
             }
         }
         gate.is_safe(self.cut)

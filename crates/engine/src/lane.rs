@@ -192,7 +192,8 @@ impl Settings {
             u64::try_from(config.slowlog_log_slower_than).ok().map(Duration::from_micros),
             Some(Duration::from_millis(config.latency_monitor_threshold)).filter(|threshold| !threshold.is_zero()),
         ];
-        let (standing, memory_limit) = (Standing::of(term, &config), crate::memory::limit_of(&config));
+        let standing = Standing::of(term, &config, engine.follows_group());
+        let memory_limit = crate::memory::limit_of(&config, standing);
         Self {
             version,
             standing,

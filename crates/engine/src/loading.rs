@@ -12,7 +12,7 @@ use crate::db::Db;
 use crate::engine::{Conditions, Engine};
 use crate::key::{DbId, Key, Place};
 use crate::lane::Lane;
-use crate::replication::LocalDeadlines;
+use crate::replication::{Barrier, LocalDeadlines};
 use crate::session::{Prefetcher, Session};
 
 /// The server serves again when this is dropped.
@@ -67,11 +67,12 @@ const QUEUED_KEYS: usize = 16;
 impl Loading {
     /// Blocks until no command is under way. Gives `None` if the server is loading already.
     pub fn begin(engine: &Arc<Engine>) -> Option<Self> {
-        let was_loading = Lane::new(engine).in_barrier(engine, |_, _| {
-            let was_loading = engine.hot.conditions().contains(Conditions::LOADING);
-            engine.hot.set_condition(Conditions::LOADING, true);
-            was_loading
-        });
+        engine.in_barrier(|barrier| Self::begin_in(engine, barrier))
+    }
+
+    pub fn begin_in(engine: &Arc<Engine>, _: &mut Barrier<'_, '_>) -> Option<Self> {
+        let was_loading = engine.is_loading();
+        engine.hot.set_condition(Conditions::LOADING, true);
         (!was_loading).then(|| Self {
             engine: Arc::clone(engine),
             loaded_keys: 0.into(),

@@ -34,6 +34,7 @@ use crate::engine::{Conditions, Engine};
 use crate::error::CommandError;
 use crate::lane::Settings;
 use crate::reclaim::{self, Counted};
+use crate::replication::Standing;
 use crate::session::Next;
 
 /// What is known of the server's memory, besides the host's count.
@@ -244,8 +245,8 @@ impl Db<'_> {
 }
 
 /// A replica leaves eviction to its primary, unless it is told otherwise.
-pub(crate) fn limit_of(config: &Config) -> u64 {
-    if config.replicaof.is_some() && config.replica_ignore_maxmemory { 0 } else { config.maxmemory }
+pub(crate) fn limit_of(config: &Config, standing: Standing) -> u64 {
+    if standing.is_replica && config.replica_ignore_maxmemory || standing.is_follower { 0 } else { config.maxmemory }
 }
 
 /// `max_bytes` is from [`Context::max_value_bytes`].

@@ -105,7 +105,8 @@ impl Context<'_> {
     /// How much longer a pause holds the command back, if one does.
     pub(crate) fn pause_for(&self, command: &Command) -> Option<Duration> {
         let pause = self.engine.current_pause().filter(|_| !self.db.is_loading)?;
-        let is_held = pause.scope == PauseScope::All || self.may_write(command);
+        let is_exempt = self.engine.hot.is_strong && command.opens_group_link();
+        let is_held = pause.scope == PauseScope::All && !is_exempt || self.may_write(command);
         is_held.then(|| pause.end.saturating_sub(self.engine.host.monotonic_time()))
     }
 }

@@ -164,15 +164,22 @@ impl Engine {
     }
 
     pub(crate) fn replication(&self) -> Result<Arc<dyn Replication>, CommandError> {
-        self.attached_replication().ok_or(CommandError::NoReplication)
+        self.attached_replication().ok_or(if self.hot.is_strong {
+            CommandError::ReplicationInGroup
+        } else {
+            CommandError::NoReplication
+        })
     }
 
     pub(crate) fn replication_status(&self) -> ReplicationStatus {
-        self.replication().map(|replication| replication.status()).unwrap_or_default()
+        let of_group = self.group().map(|group| group.status());
+        of_group.or_else(|| Some(self.replication().ok()?.status())).unwrap_or_default()
     }
 
     pub(crate) fn copies(&self, cut: u64) -> Copies {
-        self.replication().map(|replication| replication.copies(cut)).unwrap_or_default()
+        let of_group =
+            self.group().map(|group| group.copies(cut)).map(|count| Copies { applied: count, stored: count });
+        of_group.or_else(|| Some(self.replication().ok()?.copies(cut))).unwrap_or_default()
     }
 
     pub(crate) fn await_copies(&self, waiter: &Arc<Waiter>) {

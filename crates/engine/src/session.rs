@@ -99,6 +99,9 @@ const PROTECTED: &str = "DENIED ochre is in protected mode: it has no password, 
     this machine. To accept others, set a password with 'requirepass', or, on a network that you trust, start it with \
     '--protected-mode no' or send 'CONFIG SET protected-mode no' over the loopback interface.";
 
+/// Connections beyond `maxclients` that may become links of a Raft group, so that a full node still votes.
+const SPARE_LINKS: usize = 8;
+
 impl Session {
     /// `waker` is woken when another thread has something for this session.
     pub fn new(engine: &Arc<Engine>, lane: &mut Lane, peer: Peer, waker: Waker) -> Result<Self, Refusal> {
@@ -113,13 +116,17 @@ impl Session {
         if is_protected_from(config, &peer) {
             return Err(refuse(PROTECTED));
         }
-        let client = engine.clients.add(engine, peer, waker, config.maxclients as usize);
+        let (max, spare) = (config.maxclients as usize, if engine.hot.is_strong { SPARE_LINKS } else { 0 });
+        let is_surplus = spare > 0 && engine.clients.count() >= max;
+        let client = engine.clients.add(engine, peer, waker, max + spare);
         let client = client.ok_or_else(|| refuse("ERR max number of clients reached"))?;
         stats.count(Counter::Connections, 1);
         let mut session =
             Self::with_state(engine, State::new(client, Arc::clone(config.users.default_user()), !config.needs_login));
         session.state.follow_user(config);
         session.state.log_in_by_certificate(engine, config);
+        session.state.is_surplus = is_surplus;
+        session.state.is_unusual |= is_surplus;
         session.usage.share.set(engine, IDLE_BYTES);
         Ok(session)
     }
@@ -156,6 +163,11 @@ impl Session {
         let request = self.state.sync_request.take().filter(|_| self.state.has_asked_for_sync && !self.is_killed())?;
         self.state.client.details().part = Part::Replica;
         Some(*request)
+    }
+
+    /// After [`Next::Finish`]: whether the client has sent RAFT LINK.
+    pub fn is_group_link(&self) -> bool {
+        self.state.is_group_link
     }
 
     pub fn peer(&self) -> &Peer {
@@ -206,6 +218,7 @@ impl Session {
         let Self { engine, parser, reply, state, retry, .. } = self;
         lane.settings.refresh(engine);
         state.follow_user(&lane.settings);
+        state.is_unusual |= lane.settings.standing.is_follower && !state.is_replaying;
         // Replies that turn out to need a hold start here or, should the gate come on meanwhile, at the very front.
         let start = if engine.hot.recording().contains(Recording::GATE) { reply.position() } else { 0 };
         reply.borrow_buffer(&mut lane.spare_output);
@@ -274,8 +287,9 @@ impl Session {
 
     /// Points `slices` at the next bytes to send, and says how many of them it filled. That may be none.
     pub fn output<'a>(&'a mut self, slices: &mut [IoSlice<'a>]) -> usize {
-        let (engine, waker) = (&self.engine, self.state.client.waker());
-        self.reply.pending(&*engine.host, |hold| hold.poll(&engine.gate, waker), slices)
+        let (engine, client) = (&self.engine, &self.state.client);
+        // A leader that steps down kills its clients, and then opens the gate.
+        self.reply.pending(&*engine.host, |hold| hold.poll(&engine.gate, client.waker()) && !client.is_killed(), slices)
     }
 
     /// Whether the output waits for the disk or for another client's command. The session's waker is woken after that.

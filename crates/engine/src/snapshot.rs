@@ -17,6 +17,7 @@ use ochre_values::{Entry, Table};
 use parking_lot::Mutex;
 
 use crate::engine::{Engine, Recording};
+use crate::group::Moment;
 use crate::key::{DbId, KEY_SHARDS, Slot};
 use crate::lane::Lane;
 use crate::lock::ShardId;
@@ -38,6 +39,7 @@ pub struct Snapshot {
     sizes: Vec<DbSize>,
     changes: i64,
     position: Option<Position>,
+    moment: Moment,
     /// Those whose keys it has, unless that is all.
     slots: Option<SlotSet>,
     style: Style,
@@ -111,7 +113,7 @@ impl Snapshot {
             for shard in shards {
                 db.held.get(shard).tables_mut().for_each(|(db, table)| table.start_saving(db.0));
             }
-            let position = locate(&mut Barrier { db });
+            let (moment, position) = (Barrier { db }.moment(), locate(&mut Barrier { db }));
             let sizes =
                 (0..settings.databases).map(DbId).map(|db| (db, engine.census(db))).filter(|(_, it)| it.keys > 0);
             Self {
@@ -126,6 +128,7 @@ impl Snapshot {
                     .collect(),
                 changes: engine.sum(|stats| &stats.changes),
                 position,
+                moment,
                 slots,
                 style: settings.style(),
                 meter: engine.meter_for_snapshot(db.now_ms()),
@@ -151,6 +154,10 @@ impl Snapshot {
     /// Where it stands in the stream of replication, if a replica could go on from there.
     pub fn position(&self) -> Option<Position> {
         self.position
+    }
+
+    pub fn moment(&self) -> Moment {
+        self.moment
     }
 
     pub fn style(&self) -> Style {

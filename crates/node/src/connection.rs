@@ -16,6 +16,7 @@ use ochre_engine::{Engine, Lane, Next, Peer, Refusal, Session};
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 use tokio::time::Sleep;
 
+use crate::group;
 use crate::replication::{Replicator, serve_replica};
 use crate::sys::allocator;
 
@@ -52,6 +53,10 @@ where
     };
     if let Err(error) = poll_fn(|cx| with_thread(engine, |thread| connection.poll(thread, cx))).await {
         tracing::debug!("A connection failed: {error}");
+    } else if connection.session.is_group_link() {
+        let Connection { session, stream, .. } = connection;
+        drop(session);
+        return Box::pin(group::serve_link(stream)).await;
     } else if let Some((request, replicator)) = connection.session.become_replica().zip(Replicator::of(engine)) {
         let Connection { session, stream, unread, start, .. } = connection;
         return Box::pin(serve_replica(replicator, (session, request), stream, unread[start..].to_vec())).await;

@@ -6,6 +6,7 @@ mod connection;
 mod descriptors;
 mod error;
 mod exchanges;
+mod group;
 mod link;
 mod listeners;
 mod logging;
@@ -82,7 +83,8 @@ pub fn serve(Loaded { mut config, file, mut notices }: Loaded) -> Result<(), Err
         return outcome;
     }
     let persistence = process.persist(&engine);
-    let replicator = Replicator::attach(&engine, persistence);
+    let group = engine.config().is_strong().then(|| group::Driver::attach(&engine, persistence)).transpose()?;
+    let replicator = group.is_none().then(|| Replicator::attach(&engine, persistence));
     let workers = Workers::start(&engine).doing(|| "start the workers".into())?;
     start_chores(&engine)?;
     let cluster = cluster.map(|plan| plan.start(&engine)).transpose()?;
@@ -93,8 +95,9 @@ pub fn serve(Loaded { mut config, file, mut notices }: Loaded) -> Result<(), Err
         let _socket_file = engine.config().unixsocket.clone().map(RemovedOnExit);
         let (loading, loader) = (Loading::begin(&engine).expect("nothing else loads yet"), Arc::clone(persistence));
         // After a failure the server must go on answering LOADING until it has ended.
-        let starter = Arc::clone(&replicator);
+        let (starter, member) = (replicator.clone(), group.clone());
         let mut load = spawn_blocking(move || {
+            let Some(starter) = starter else { return member.expect("it has one or the other").start(loading) };
             let loading = ManuallyDrop::new(loading);
             starter.start(loader.open(&loading)?)?;
             cluster.iter().try_for_each(|cluster| cluster.take_office())?;
@@ -135,6 +138,9 @@ pub fn serve(Loaded { mut config, file, mut notices }: Loaded) -> Result<(), Err
                 return Err(Error::new("finish saving".into(), io::Error::other("a second SIGINT came first")));
             }
         };
+        if let Some(group) = group {
+            group.resign().await;
+        }
         service.exit(cause);
         Ok(())
     });

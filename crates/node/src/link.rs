@@ -8,7 +8,7 @@ use std::task::{Context, Poll};
 
 use ochre_config::Config;
 use rustls::pki_types::ServerName;
-use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
+use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt, ReadBuf};
 use tokio::net::{TcpSocket, TcpStream, lookup_host};
 use tokio_rustls::TlsConnector;
 use tokio_rustls::client::TlsStream;
@@ -20,6 +20,8 @@ pub(crate) enum Link {
     Plain(TcpStream),
     Tls(Box<TlsStream<TcpStream>>),
 }
+
+const MAX_REPLY_BYTES: usize = 512;
 
 /// Tries each address of `host` in turn. The caller sets the time limit.
 pub(crate) async fn connect(host: &str, port: u16, config: &Config, is_tls: bool) -> io::Result<Link> {
@@ -57,6 +59,19 @@ impl Link {
 
     pub(crate) fn peer_addr(&self) -> io::Result<SocketAddr> {
         self.socket().peer_addr()
+    }
+
+    /// Sends a command that must get OK, and reads no further than its reply.
+    pub(crate) async fn require(&mut self, words: &[&[u8]]) -> io::Result<()> {
+        let (mut request, mut line) = (Vec::new(), Vec::new());
+        ochre_resp::encode::command(&mut request, words);
+        self.write_all(&request).await?;
+        self.flush().await?;
+        while !line.ends_with(b"\n") && line.len() < MAX_REPLY_BYTES {
+            line.push(self.read_u8().await?);
+        }
+        let refusal = || io::Error::other(format!("it answers \"{}\"", line.trim_ascii().escape_ascii()));
+        if line == b"+OK\r\n" { Ok(()) } else { Err(refusal()) }
     }
 
     fn socket(&self) -> &TcpStream {

@@ -33,10 +33,15 @@ pub(crate) fn start(config: &Config) -> Result<(), Error> {
         .with_target(false)
         .log_internal_errors(false)
         .with_writer(writer);
-    tracing_subscriber::registry()
-        .with(lines.with_filter(dynamic_filter_fn(|event, _| *event.level() <= *LEVEL.read())))
-        .init();
+    tracing_subscriber::registry().with(lines.with_filter(dynamic_filter_fn(|event, _| is_wanted(event)))).init();
     Ok(())
+}
+
+/// openraft warns of each failed message, which ochre sums up in its own lines.
+fn is_wanted(event: &tracing::Metadata<'_>) -> bool {
+    let (level, wanted) = (*event.level(), *LEVEL.read());
+    level <= wanted
+        && (!event.target().starts_with("openraft") || wanted == LevelFilter::TRACE && level <= LevelFilter::INFO)
 }
 
 pub(crate) fn set_level(level: LogLevel) {

@@ -13,6 +13,7 @@ mod archive;
 mod disk;
 mod draft;
 mod exit;
+mod group;
 mod keeper;
 mod loading;
 mod position;
@@ -194,10 +195,16 @@ impl Persistence {
 
     /// Ends the job of a save.
     fn write_snapshot(&self, snapshot: Snapshot, progress: &Progress) -> io::Result<()> {
-        let (config, changes) = (self.engine.config(), snapshot.changes());
+        let (config, changes, moment) = (self.engine.config(), snapshot.changes(), snapshot.moment());
         Draft::remove_abandoned(&*self.disk, &config.dir);
         let draft = saving::write(snapshot, Purpose::Snapshot, (&self.disk, &config.dir), &config, progress);
-        let outcome = draft.and_then(|draft| draft.publish(&config.dbfilename));
+        let outcome = draft.and_then(|draft| {
+            if self.engine.await_committed(moment) {
+                return draft.publish(&config.dbfilename);
+            }
+            progress.cancel();
+            Err(io::Error::other("no group has committed this data"))
+        });
         if outcome.is_ok() {
             let now = Timestamp::now();
             self.engine.note_saved(changes);

@@ -87,6 +87,13 @@ impl Runtime {
         command
     }
 
+    /// Runs a staged script in the background, with one more variable in its environment.
+    pub fn start(self, stage: &TempDir, script: &str, (name, value): (&str, &str)) -> Application {
+        Application(
+            self.command().arg(script).current_dir(stage).env(name, value).spawn().expect("the runtime is installed"),
+        )
+    }
+
     fn install_afresh(self) -> anyhow::Result<()> {
         let prefix = self.prefix();
         fs::remove_dir_all(&prefix)?;
@@ -139,4 +146,24 @@ impl fmt::Display for Runtime {
 
 pub fn examples_folder() -> PathBuf {
     workspace_root().join("examples")
+}
+
+/// It does not outlive a test that fails.
+pub struct Application(std::process::Child);
+
+impl Application {
+    pub fn is_running(&mut self) -> bool {
+        self.0.try_wait().expect("it is a child of this process").is_none()
+    }
+
+    #[track_caller]
+    pub fn wait(&mut self) -> std::process::ExitStatus {
+        crate::poll(|| self.0.try_wait().expect("it is a child of this process")).expect("the application ends")
+    }
+}
+
+impl Drop for Application {
+    fn drop(&mut self) {
+        _ = self.0.kill().and_then(|()| self.0.wait());
+    }
 }

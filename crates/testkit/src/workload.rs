@@ -2,9 +2,13 @@
 
 mod contents;
 
+use std::collections::BTreeSet;
+use std::thread;
+
 use fastrand::Rng;
 
 pub use self::contents::{Contents, contents};
+use crate::Server;
 
 pub const DATABASES: usize = 3;
 
@@ -79,4 +83,30 @@ pub fn fill(form: &str, rng: &mut Rng) -> String {
         Some(_) => format!("{}{}", rng.choice(["s", "h", "l", "e", "z"]).unwrap(), rng.u8(..4)),
     };
     Vec::from_iter(form.split(' ').map(word)).join(" ")
+}
+
+/// Two clients at once. Forms that the primary does not know fail, and change nothing.
+pub fn run(primary: &Server, writes: &[&str], seed: u64, steps: usize) {
+    let client = |number: u64| {
+        let (mut client, mut rng, rare) = (primary.client(), Rng::with_seed(2 * seed + number), forms(RARE_WRITES));
+        let mut succeeded = BTreeSet::new();
+        for _ in 0..steps {
+            let choices = if rng.u16(..1000) == 0 { &rare } else { writes };
+            let count = if rng.u8(..8) == 0 { 3 } else { 1 };
+            let forms = Vec::from_iter((0..count).map(|_| *rng.choice(choices).unwrap()));
+            let mut lines = Vec::from_iter(forms.iter().map(|form| {
+                // Some deadlines pass during the test, and some must arrive exactly.
+                let lasts = (form.contains(" PX ") || form.contains("PEXPIRE")) && rng.bool();
+                fill(&if lasts { form.replace("$t", "9000000") } else { (*form).to_owned() }, &mut rng)
+            }));
+            if count > 1 {
+                lines = [vec!["MULTI".into()], lines, vec!["EXEC".into()]].concat();
+            }
+            if !client.pipeline(lines.iter().map(|line| line.split(' '))).pop().unwrap().is_error() {
+                succeeded.extend(forms);
+            }
+        }
+        assert!(succeeded.len() > writes.len() / 3, "only {succeeded:?} succeeded");
+    };
+    thread::scope(|scope| [0, 1].map(|number| scope.spawn(move || client(number))).map(|it| it.join().unwrap()));
 }

@@ -5,7 +5,7 @@ use std::thread::sleep;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, ensure};
-use ochre_testkit::{Client, Cluster, Deployment, Peer, Server, ServerBuilder, Value};
+use ochre_testkit::{Client, Cluster, Deployment, Group, Peer, Server, ServerBuilder, Value};
 
 use super::report::{Table, Verdict};
 use super::{Bench, CONTESTANTS};
@@ -15,6 +15,7 @@ type Outage = fn(&ServerBuilder) -> anyhow::Result<Duration>;
 /// Each with its target in seconds.
 const ROWS: [(&str, Outage, f64); 2] =
     [("failover after kill -9", under_sentinels, 2.0), ("cluster failover after kill -9", in_a_cluster, 3.0)];
+const STRONG_ROW: &str = "strong failover after kill -9";
 /// A round takes some fifteen seconds, so `--rounds` can only lower this.
 const MAX_ROUNDS: u16 = 9;
 /// The timeout bounds the pause after an election that nobody wins, which by default is six minutes in Redis.
@@ -44,10 +45,33 @@ pub(super) fn measure(bench: &Bench) -> anyhow::Result<Table> {
         }
         times.iter_mut().for_each(|times| times.sort_by(f64::total_cmp));
         let last = usize::from(rounds) - 1;
-        let figures = times.iter().map(|times| format!("{:.2} ({:.2}-{:.2})", times[last / 2], times[0], times[last]));
+        let figures = times.iter().map(|times| range(times));
         table.add(row, figures, Verdict::at_most(target, times[0][last]));
     }
+    if bench.wants(STRONG_ROW) {
+        let outage = |_| in_strong_mode(&Server::ochre(&bench.ochre)).map(|time| time.as_secs_f64());
+        let mut times = (0..rounds).map(outage).collect::<anyhow::Result<Vec<_>>>()?;
+        times.sort_by(f64::total_cmp);
+        let figures = [range(&times), String::new(), String::new()];
+        table.add(STRONG_ROW, figures, Verdict::at_most(2.0, times[times.len() - 1]));
+    }
     Ok(table)
+}
+
+/// Of sorted times.
+fn range(times: &[f64]) -> String {
+    format!("{:.2} ({:.2}-{:.2})", times[(times.len() - 1) / 2], times[0], times[times.len() - 1])
+}
+
+/// With the default `raft-election-timeout`.
+fn in_strong_mode(program: &ServerBuilder) -> anyhow::Result<Duration> {
+    let mut group = Group::start(program, 3);
+    let (leader, mut others) = (group.leader(), group.others(group.leader()));
+    let start = write_and_kill(&mut group.nodes[leader], 1)?;
+    await_write(start, || {
+        others.rotate_left(1);
+        Ok(group.run(others[0], &format!("INCR {KEY}")))
+    })
 }
 
 fn under_sentinels(program: &ServerBuilder) -> anyhow::Result<Duration> {
@@ -77,7 +101,7 @@ fn in_a_cluster(program: &ServerBuilder) -> anyhow::Result<Duration> {
 fn write_and_kill(primary: &mut Server, replicas: i64) -> anyhow::Result<Instant> {
     let mut writer = primary.client();
     ensure!(writer.call(["INCR", KEY]) == Value::Integer(1), "the primary did not take a write");
-    ensure!(writer.run(&format!("WAIT {replicas} 0")) == Value::Integer(replicas), "the replicas did not confirm it");
+    ensure!(writer.run(&format!("WAIT {replicas} 0")).integer() >= replicas, "the replicas did not confirm it");
     // The kill falls anywhere between two pings.
     sleep(Duration::from_millis(fastrand::u64(..1000)));
     let start = Instant::now();

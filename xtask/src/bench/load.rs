@@ -46,6 +46,8 @@ pub(super) struct Load {
     poll: Poll,
     connections: Vec<Connection>,
     random: fastrand::Rng,
+    /// Ends each pipeline, and is not counted.
+    pub(super) trailer: Option<Request<'static>>,
 }
 
 impl Load {
@@ -60,7 +62,7 @@ impl Load {
             Ok(Connection { stream, output: Vec::new(), sent: 0, input: vec![0; 16 << 10], received: 0, awaited: 0 })
         };
         let connections = (0..connections).map(connect).collect::<io::Result<_>>()?;
-        Ok(Self { poll, connections, random: fastrand::Rng::with_seed(1) })
+        Ok(Self { poll, connections, random: fastrand::Rng::with_seed(1), trailer: None })
     }
 
     /// Sends pipelines with random numbers below `numbers` for a while. Returns how many requests were answered, which
@@ -101,7 +103,7 @@ impl Load {
         let template = Template::new(request.words);
         let replies = Vec::from_iter(request.reply.split(" ; ").map(str::as_bytes));
         let mut batch = Vec::with_capacity(depth);
-        let mut total = 0;
+        let (mut total, trailer) = (0, self.trailer.map(|it| (Template::new(it.words), it.reply.as_bytes())));
         let mut refill = |connection: &mut Connection| {
             batch.clear();
             next_batch(&mut batch);
@@ -109,6 +111,10 @@ impl Load {
             batch.iter().for_each(|&number| template.append(&mut connection.output, number));
             (connection.sent, connection.awaited) = (0, batch.len() * replies.len());
             total += connection.awaited as u64;
+            if let Some((template, _)) = trailer.as_ref().filter(|_| !batch.is_empty()) {
+                template.append(&mut connection.output, 0);
+                connection.awaited += 1;
+            }
             connection.send().map(|()| usize::from(!batch.is_empty()))
         };
 
@@ -124,7 +130,9 @@ impl Load {
                 let connection = &mut self.connections[event.token().0];
                 if connection.awaited > 0 {
                     connection.send()?;
-                    connection.receive(&replies).with_context(|| format!("`{}`", request.words))?;
+                    connection
+                        .receive(&replies, trailer.as_ref().map(|it| it.1))
+                        .with_context(|| format!("`{}`", request.words))?;
                     if connection.awaited == 0 {
                         busy = busy - 1 + refill(connection)?;
                     }
@@ -155,7 +163,7 @@ impl Connection {
         Ok(())
     }
 
-    fn receive(&mut self, replies: &[&[u8]]) -> anyhow::Result<()> {
+    fn receive(&mut self, replies: &[&[u8]], trailer: Option<&[u8]>) -> anyhow::Result<()> {
         while self.awaited > 0 {
             if self.received == self.input.len() {
                 self.input.resize(2 * self.received, 0);
@@ -167,9 +175,11 @@ impl Connection {
             }
             let mut rest = &self.input[..self.received];
             while let Some(after) = skip_reply(rest) {
-                if self.awaited == 0
-                    || !rest.starts_with(replies[replies.len() - 1 - (self.awaited - 1) % replies.len()])
-                {
+                let expected = match (self.awaited - usize::from(trailer.is_some()).min(self.awaited)).checked_sub(1) {
+                    Some(later) => Some(replies[replies.len() - 1 - later % replies.len()]),
+                    None => trailer.filter(|_| self.awaited == 1),
+                };
+                if !expected.is_some_and(|expected| rest.starts_with(expected)) {
                     bail!("unexpected reply {}", rest[..(rest.len() - after.len()).min(200)].escape_ascii());
                 }
                 self.awaited -= 1;

@@ -148,6 +148,22 @@ impl Kind<Option<Primary>> for PrimaryAddress {
     }
 }
 
+/// `HOST:PORT`, separated by commas or spaces.
+pub(crate) struct Peers;
+
+impl Kind<Vec<Primary>> for Peers {
+    const IS_LIST: bool = true;
+
+    fn parse(&self, words: &[&[u8]], _: Option<&Vec<Primary>>) -> Result<Vec<Primary>, Invalid> {
+        let addresses = words.iter().flat_map(|word| word.split(|&byte| byte == b',')).filter(|it| !it.is_empty());
+        addresses.map(|address| String::from_utf8_lossy(address).parse().map_err(Invalid::from)).collect()
+    }
+
+    fn lines(&self, value: &Vec<Primary>) -> Vec<Vec<Vec<u8>>> {
+        vec![vec![Vec::from_iter(value.iter().map(Primary::address)).join(",").into()]]
+    }
+}
+
 /// A set of keywords that passes a check. The type's first keyword stands for the empty set.
 pub(crate) struct Flags<T>(pub(crate) fn(&[T]) -> Result<(), Invalid>);
 

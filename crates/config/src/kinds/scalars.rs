@@ -251,6 +251,11 @@ pub(crate) fn node_name(word: &[u8]) -> Result<(), Invalid> {
     }
 }
 
+pub(crate) fn group_name(word: &[u8]) -> Result<(), Invalid> {
+    let is_word = !word.is_empty() && word.iter().all(u8::is_ascii_graphic);
+    if is_word { Ok(()) } else { Err("a group's name must be one word of ASCII characters".into()) }
+}
+
 /// An existing directory, kept absolute. A relative one starts from the previous value, as successive `cd`s would.
 pub(crate) struct Directory;
 

@@ -9,10 +9,10 @@ use super::{Command, Names};
 pub(crate) static TABLE: LazyLock<Table> = LazyLock::new(|| Table::build(Some));
 
 /// Those of a sentinel. Each has the index that it has in [`TABLE`], so ACL rules and statistics apply alike.
-static SENTINEL_TABLE: LazyLock<Table> = LazyLock::new(|| {
-    let Table { all_modes, .. } = Table::build(crate::commands::sentinel::adapt);
-    Table { commands: all_modes, all_modes, names: Names::own(all_modes) }
-});
+static SENTINEL_TABLE: LazyLock<Table> = LazyLock::new(|| Table::with_sentinel(crate::commands::sentinel::adapt));
+
+/// The same for a node in strong mode.
+static STRONG_TABLE: LazyLock<Table> = LazyLock::new(|| Table::with_sentinel(crate::commands::raft::adapt));
 
 pub(crate) struct Table {
     commands: &'static [Command],
@@ -23,7 +23,11 @@ pub(crate) struct Table {
 
 impl Table {
     pub(crate) fn of(config: &Config) -> &'static Self {
-        if config.sentinel.is_some() { &SENTINEL_TABLE } else { &TABLE }
+        match config.sentinel {
+            Some(_) => &SENTINEL_TABLE,
+            None if config.is_strong() => &STRONG_TABLE,
+            None => &TABLE,
+        }
     }
 
     /// Takes `get` or `client|list`, of any mode.
@@ -46,6 +50,11 @@ impl Table {
     /// One for each index.
     pub(crate) fn of_all_modes(&self) -> impl Iterator<Item = &'static Command> {
         self.all_modes.iter().flat_map(Command::with_subcommands)
+    }
+
+    fn with_sentinel(adapt: fn(Command) -> Option<Command>) -> Self {
+        let Self { all_modes, .. } = Self::build(adapt);
+        Self { commands: all_modes, all_modes, names: Names::own(all_modes) }
     }
 
     fn build(adapt: fn(Command) -> Option<Command>) -> Self {

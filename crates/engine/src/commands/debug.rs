@@ -160,6 +160,9 @@ fn set_switch(cx: &mut Context<'_>, switch: &AtomicBool, value: bool) -> Outcome
 }
 
 fn populate(cx: &mut Context<'_>, args: Args<'_>) -> Outcome {
+    if cx.engine.hot.is_strong {
+        return Err(CommandError::Unlogged.into());
+    }
     let keys = count(args[2], 0, CommandError::NotPositive)?;
     let prefix = args.get(3).copied().unwrap_or(b"key");
     let size = allowed_len(cx, args.get(4).map_or(Ok(0), |size| count(size, 0, CommandError::NotPositive))?)?;

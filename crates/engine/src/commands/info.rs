@@ -40,6 +40,7 @@ const SECTIONS: &[(&str, Section)] = &[
     ("Stats", stats),
     ("Cache", cache),
     ("Replication", replication::report),
+    ("Raft", super::raft::report),
     ("CPU", cpu),
     ("Hotkeys", hot_keys::report),
     ("Modules", |_, _| {}),

@@ -108,7 +108,8 @@ fn confirm(cx: &mut Context<'_>, scope: Scope, topic: Option<&[u8]>) {
 }
 
 fn publish(cx: &mut Context<'_>, args: Args<'_>, scope: Scope) -> Outcome {
-    cx.reply.integer(cx.engine.broker.publish(scope, args[1], args[2]));
+    // A group's log has messages too, which were delivered when they were new.
+    cx.reply.integer(if cx.db.is_loading { 0 } else { cx.engine.broker.publish(scope, args[1], args[2]) });
     match cx.engine.cluster() {
         // The bus reaches the replicas too.
         Ok(cluster) if !cx.db.is_replaying => cluster.publish(scope == Scope::ShardChannel, args[1], args[2]),

@@ -194,7 +194,7 @@ fn waitaof(cx: &mut Context<'_>, args: Args<'_>) -> Outcome {
     if cx.config.standing.is_replica {
         return Err(CommandError::WaitAofOnReplica.into());
     }
-    if local && !cx.config.appendonly {
+    if local && !cx.config.appendonly && !cx.config.is_strong() {
         return Err(CommandError::WaitWithoutLog.into());
     }
     // The writes of a transaction reach the journal only at its end.
@@ -213,12 +213,12 @@ fn waitaof(cx: &mut Context<'_>, args: Args<'_>) -> Outcome {
         return Ok(());
     }
     let waiter = cx.block_without_keys(timeout, move |it| is_enough(count(it)) || it.hot.is_replica(), report);
-    if local {
+    if local && !cx.config.is_strong() {
         cx.engine.gate.add_waiter(cut, &waiter);
         // No lock has kept CONFIG SET out since the test above.
         cx.engine.review_waiters();
     }
-    if wanted > 0 {
+    if wanted > 0 || cx.config.is_strong() {
         cx.engine.await_copies(&waiter);
     }
     Ok(())

@@ -37,7 +37,9 @@ fn asking(cx: &mut Context<'_>, _: Args<'_>) -> Outcome {
 }
 
 fn read_replicas(cx: &mut Context<'_>, _: Args<'_>, reads_replicas: bool) -> Outcome {
-    cx.require_cluster()?;
+    if !cx.engine.hot.is_strong {
+        cx.require_cluster()?;
+    }
     cx.session.set_reads_replicas(reads_replicas);
     cx.reply.ok();
     Ok(())

@@ -100,7 +100,11 @@ pub(crate) fn adapt(command: Command) -> Option<Command> {
 
 /// Whether INFO has a section in this mode.
 pub(super) fn shows(cx: &Context<'_>, title: &str) -> bool {
-    matches!(title, "Server" | "Clients" | "Stats" | "CPU") || (title == "Sentinel") == cx.config.sentinel.is_some()
+    match title {
+        "Server" | "Clients" | "Stats" | "CPU" => true,
+        "Raft" => cx.config.is_strong(),
+        _ => (title == "Sentinel") == cx.config.sentinel.is_some(),
+    }
 }
 
 pub(super) fn report(cx: &Context<'_>, report: &mut Report) {
@@ -109,7 +113,11 @@ pub(super) fn report(cx: &Context<'_>, report: &mut Report) {
 
 fn forward(cx: &mut Context<'_>, args: Args<'_>) -> Outcome {
     cx.db.leave();
-    match cx.engine.sentinel.get().expect("a sentinel is attached before clients come").call(&args) {
+    answer(cx, cx.engine.sentinel.get().expect("a sentinel is attached before clients come").call(&args))
+}
+
+pub(super) fn answer(cx: &mut Context<'_>, value: Value) -> Outcome {
+    match value {
         Value::Error(text) => return Err(CommandError::quoting(&[&text]).into()),
         value => {
             let protocol = cx.reply.protocol;

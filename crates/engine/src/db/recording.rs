@@ -90,7 +90,11 @@ impl Db<'_> {
         if self.deferred.is_some() {
             self.do_deferred();
         }
-        if self.is_gated() {
+        if self.is_gated() && self.engine.hot.is_strong {
+            if self.held.has_token() || self.held.iter_mut().next().is_some() {
+                self.awaited_cut = self.engine.gate.next_cut();
+            }
+        } else if self.is_gated() {
             let global = if self.held.has_token() { self.engine.gate.last_global.load(Ordering::Relaxed) } else { 0 };
             self.awaited_cut = self.held.iter_mut().fold(self.awaited_cut.max(global), |cut, shard| cut.max(shard.cut));
         }

@@ -70,6 +70,10 @@ impl Sequencer {
         Lane::new(engine).in_barrier(engine, |db, _| Self::join(engine, Seat::Storage, db))
     }
 
+    pub(crate) fn start_for_storage(engine: &Arc<Engine>, barrier: &mut Barrier<'_, '_>) -> Option<Self> {
+        Self::join(engine, Seat::Storage, barrier.db)
+    }
+
     /// Starts the reader for replicas, unless there is one.
     pub fn start_for_replicas(engine: &Arc<Engine>, barrier: &mut Barrier<'_, '_>) -> Option<Self> {
         Self::join(engine, Seat::Replicas, barrier.db)
@@ -203,7 +207,7 @@ impl Readers {
             mem::swap(&mut buffer.records, taken);
             waiting.append(&mut buffer.waiting);
         }
-        let number = engine.gate.taken.fetch_add(1, Ordering::Relaxed) + 1;
+        let number = engine.gate.taken.fetch_add(1, Ordering::SeqCst) + 1;
         drop(buffers);
         waiting.into_iter().for_each(Waker::wake);
 

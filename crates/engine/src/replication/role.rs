@@ -27,6 +27,8 @@ pub(crate) struct Standing {
     pub(crate) term: u64,
     pub(crate) is_replica: bool,
     pub(crate) is_read_only: bool,
+    /// A replica in strong mode.
+    pub(crate) is_follower: bool,
 }
 
 impl Barrier<'_, '_> {
@@ -85,9 +87,9 @@ impl Barrier<'_, '_> {
 }
 
 impl Standing {
-    pub(crate) fn of(term: u64, config: &Config) -> Self {
-        let is_replica = config.replicaof.is_some();
-        Self { term, is_replica, is_read_only: is_replica && config.replica_read_only }
+    pub(crate) fn of(term: u64, config: &Config, is_follower: bool) -> Self {
+        let is_replica = config.replicaof.is_some() || is_follower;
+        Self { term, is_replica, is_read_only: is_replica && config.replica_read_only || is_follower, is_follower }
     }
 }
 
@@ -119,8 +121,10 @@ impl Engine {
     pub(crate) fn review_role(&self) {
         // The lock keeps an older verdict from being stored after a newer one.
         let (config, link) = (self.config.lock(), &self.replication);
-        let (is_replica, is_link_up) = (config.replicaof.is_some(), link.is_link_up.load(Ordering::Relaxed));
+        let (is_replica, is_link_up) =
+            (config.replicaof.is_some() || self.follows_group(), link.is_link_up.load(Ordering::Relaxed));
         let lacks_replicas = config.min_replicas_max_lag > 0
+            && !config.is_strong()
             && link.good_replicas.load(Ordering::Relaxed) < config.min_replicas_to_write as usize;
         self.hot.is_replica.store(is_replica, Ordering::Relaxed);
         self.hot.set_condition(Conditions::STALE, is_replica && !is_link_up && !config.replica_serve_stale_data);

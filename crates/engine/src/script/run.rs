@@ -188,6 +188,8 @@ impl Host for Runner<'_, '_> {
 
     fn replicate_to(&mut self, Replication { aof, replicas }: Replication) {
         self.cx.db.audience = match (aof, replicas) {
+            // No node of a group may have other data than the rest.
+            _ if self.cx.engine.hot.is_strong => Some(Audience::All),
             (true, true) => Some(Audience::All),
             (true, false) => Some(Audience::Storage),
             (false, true) => Some(Audience::Replicas),

@@ -94,6 +94,7 @@ fn dispatch_unusual(
     *retry = Retry::default();
     cx.session.is_asking &= cx.session.transaction.is_some() || command.is_some_and(|command| command.name == "asking");
     cx.session.review();
+    cx.session.is_unusual |= cx.config.standing.is_follower && !cx.db.is_replaying;
     if let Some(tracking) = &mut cx.session.tracking {
         // CLIENT CACHING holds for the next command other than CLIENT, or for the next transaction.
         tracking.is_reversed &=
@@ -271,6 +272,10 @@ fn admit(cx: &mut Context<'_>, command: &Command, args: Args<'_>) -> Result<(), 
             || ["select", "ping", "replconf"].contains(&&*command.name);
         return if is_effect || command.name.starts_with("script|") { Ok(()) } else { Err(CommandError::NoEffect) };
     }
+    if cx.session.is_surplus && !command.opens_group_link() {
+        cx.session.is_closing = true;
+        return Err(CommandError::TooManyClients);
+    }
     cx.check_debug(command)?;
     if cx.session.must_authenticate(cx.config) && !command.is(Flags::NO_AUTH) {
         return Err(CommandError::NoAuth);
@@ -281,6 +286,7 @@ fn admit(cx: &mut Context<'_>, command: &Command, args: Args<'_>) -> Result<(), 
     cx.authorize(command, &args, cx.setting())
         .map_err(|denial| denial.error(b"NOPERM ", command, &cx.session.user.name))?;
     cx.route(command, args)?;
+    cx.check_freshness(command, args)?;
     if cx.db.lacks_memory && takes_memory(cx, command) {
         return Err(CommandError::OutOfMemory);
     }

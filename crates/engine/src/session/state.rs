@@ -34,6 +34,8 @@ pub(crate) struct State {
     /// [`State::review`] lowers it.
     pub(crate) is_unusual: bool,
     pub(crate) is_authenticated: bool,
+    /// It came beyond `maxclients`.
+    pub(crate) is_surplus: bool,
     pub(crate) user: Arc<User>,
     /// Whether that may not do everything.
     pub(crate) is_restricted: bool,
@@ -48,6 +50,7 @@ pub(crate) struct State {
     pub(crate) is_asked_for_offset: bool,
     pub(crate) sync_request: Option<Box<SyncRequest>>,
     pub(crate) has_asked_for_sync: bool,
+    pub(crate) is_group_link: bool,
     /// The move of slots whose source is at the other end.
     pub(crate) import: Option<Arc<SlotMigration>>,
     /// Whether the last command, or the one before the transaction, was ASKING.
@@ -127,6 +130,7 @@ impl State {
             db: DbId::default(),
             is_unusual: !is_authenticated,
             is_authenticated,
+            is_surplus: false,
             user,
             is_restricted: false,
             users_version: u64::MAX,
@@ -137,6 +141,7 @@ impl State {
             is_asked_for_offset: false,
             sync_request: None,
             has_asked_for_sync: false,
+            is_group_link: false,
             import: None,
             awaited_cut: 0,
             written_cut: 0,
@@ -183,6 +188,7 @@ impl State {
     pub(super) fn review(&mut self) {
         self.must_keep_locks = false;
         self.is_unusual = !self.is_authenticated
+            || self.is_surplus
             || self.is_asking
             || self.import.is_some()
             || self.is_monitor

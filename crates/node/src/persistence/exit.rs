@@ -16,7 +16,8 @@ const FLUSH_TIME_BESIDE_SCRIPT: Duration = Duration::from_secs(5);
 impl Persistence {
     /// After success neither writes nor jobs start again.
     pub(super) fn wind_down(&self, exit: Exit) -> Result<(), StorageError> {
-        let saves = exit.saves.unwrap_or(!self.engine.config().save.is_empty());
+        let config = self.engine.config();
+        let saves = exit.saves.unwrap_or(!config.save.is_empty() && !config.is_strong());
         let stop = self.engine.stop_writes(saves && !exit.is_forced && self.keeper.get().is_some());
         if !exit.is_now && stop.is_complete() && !stop.wait_for_replicas() {
             return Err(StorageError::Failed);

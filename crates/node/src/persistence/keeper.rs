@@ -237,7 +237,7 @@ impl Keeper {
         let unsaved = self.persistence.engine.unsaved_changes();
         let persistence = Arc::clone(&self.persistence);
         let mut state = persistence.state.lock();
-        if state.running.is_some() || state.is_held {
+        if state.running.is_some() || state.is_held || persistence.engine.is_loading() {
             return;
         }
         if self.is_rewrite_due(&state, config) {

@@ -41,9 +41,13 @@ impl Persistence {
         }
         .doing(|| format!("write the append-only file in {path:?}"))?;
         [&config.dir, &path].into_iter().for_each(|folder| Draft::remove_abandoned(&*self.disk, folder));
+        self.start_keeper(keeper).and(Ok(position))
+    }
+
+    pub(super) fn start_keeper(&self, keeper: Keeper) -> Result<(), Error> {
         let thread = thread::Builder::new().name("keeper".into()).spawn(|| keeper.run());
         _ = self.keeper.set(thread.doing(|| "start the keeper".into())?.thread().clone());
-        Ok(position)
+        Ok(())
     }
 
     /// Puts what the files hold in place of a load that has failed. If that fails too, the process ends: a server that went
@@ -87,6 +91,9 @@ impl Persistence {
     pub(super) fn load_again(&self, reload: Reload) -> Result<(), Error> {
         let config = self.engine.config();
         let failed = |action: &str| Error::new(action.into(), io::Error::other("see above"));
+        if config.is_strong() {
+            return Err(Error::new("reload".into(), io::Error::other("in strong mode the data is the group's")));
+        }
         let loading = Loading::begin(&self.engine).ok_or_else(|| failed("load twice at once"))?;
         match reload {
             Reload::Snapshot { saves, flushes, merges } => {

@@ -14,7 +14,7 @@ use super::disk::Cursor;
 use super::draft::{Draft, copy_from};
 use super::position::Properties;
 use super::saving::{self, Progress, Purpose};
-use super::{Persistence, Running};
+use super::{Persistence, Running, State};
 use crate::error::{Doing, Error};
 
 /// The handle of an export, which may still be waiting for the walk.
@@ -62,6 +62,13 @@ impl<R: Read> Read for Tee<'_, R> {
     }
 }
 
+impl State {
+    pub(super) fn begin_export(&mut self, progress: &Arc<Progress>) {
+        let progress = Arc::clone(progress);
+        self.running = Some(Running { job: Job::Save, started_at: Instant::now(), progress, is_awaited: true });
+    }
+}
+
 impl Persistence {
     /// Blocks until it has had the walk. That shows as a background save, but is none: it leaves the snapshot on disk alone,
     /// and writes go on if it fails.
@@ -94,37 +101,43 @@ impl Persistence {
         let mut state = self.state.lock();
         self.job_ended.wait_while(&mut state, |state| state.running.is_some() || state.is_held);
         progress.check()?;
-        let (started_at, shared) = (Instant::now(), Arc::clone(progress));
-        state.running = Some(Running { job: Job::Save, started_at, progress: shared, is_awaited: true });
+        let started_at = Instant::now();
+        state.begin_export(progress);
         drop(state);
 
         let (snapshot, config) = (start(), self.engine.config());
         let outcome = saving::write_with_needs(snapshot, purpose, (&self.disk, &config.dir), &config, progress);
-        self.state.lock().running = None;
-        self.job_ended.notify_all();
-        self.wake_keeper();
+        self.end_export();
         let (draft, needs) = outcome.map_err(|error| io::Error::other(format!("in {:?}, {error}", config.dir)))?;
         Ok(Export { draft, needs, duration: started_at.elapsed() })
     }
 
-    /// Stores a snapshot as it arrives, and checks its structure and checksum meanwhile.
+    pub(super) fn end_export(&self) {
+        self.state.lock().running = None;
+        self.job_ended.notify_all();
+        self.wake_keeper();
+    }
+
+    /// Stores a snapshot as it arrives, and checks it meanwhile.
     pub(crate) fn import(&self, source: impl Read) -> Result<Import, Error> {
-        let Config { dir, databases, .. } = &*self.engine.config();
+        let dir = &self.engine.config().dir;
         let mut draft = Draft::new(&self.disk, dir).doing(|| format!("store the primary's snapshot in {dir:?}"))?;
-        let (mut tee, mut properties) = (Tee(source, &mut draft), Properties::default());
-        let mut check = || {
-            let mut splitter = Splitter::new(&mut tee).map_err(io::Error::other)?;
-            splitter.next_batch().map_err(io::Error::other)?.iter().for_each(|batch| properties.read(batch));
-            while splitter.next_batch().map_err(io::Error::other)?.is_some() {}
-            match splitter.highest_db().max(properties.db()) {
-                db if db < u64::from(*databases) => Ok(DbId(properties.db() as u32)),
-                db => Err(io::Error::other(format!(
-                    "it uses database {db}, which needs 'databases' raised from {databases}"
-                ))),
-            }
-        };
-        let db = check().doing(|| "take the primary's snapshot".into())?;
+        let db = self.check_snapshot(Tee(source, &mut draft)).doing(|| "take the primary's snapshot".into())?;
         Ok(Import { draft, db })
+    }
+
+    /// Checks its structure and its checksum, and gives the database that a stream after it has selected.
+    pub(crate) fn check_snapshot(&self, source: impl Read) -> io::Result<DbId> {
+        let (databases, mut properties) = (self.engine.config().databases, Properties::default());
+        let mut splitter = Splitter::new(source).map_err(io::Error::other)?;
+        splitter.next_batch().map_err(io::Error::other)?.iter().for_each(|batch| properties.read(batch));
+        while splitter.next_batch().map_err(io::Error::other)?.is_some() {}
+        match splitter.highest_db().max(properties.db()) {
+            db if db < u64::from(databases) => Ok(DbId(properties.db() as u32)),
+            db => {
+                Err(io::Error::other(format!("it uses database {db}, which needs 'databases' raised from {databases}")))
+            }
+        }
     }
 
     /// Puts an import in place of the data, unless `begin` says no. `end` is called on success. Both run while clients get

@@ -220,6 +220,15 @@ pub(super) const METRICS: &[Metric] = &[
     gauge("cluster_stats_messages_sent", "redis_cluster_messages_sent_total", "Messages sent on the bus."),
     gauge("cluster_stats_messages_received", "redis_cluster_messages_received_total", "Messages received on the bus."),
 
+    // Strong mode
+    gauge("raft_has_leader", "ochre_raft_has_leader", "Whether this node knows a leader of its group."),
+    gauge("raft_term", "ochre_raft_term", "The group's term, which rises with each election."),
+    gauge("raft_voters", "ochre_raft_voters", "Nodes that vote."),
+    gauge("raft_last_index", "ochre_raft_last_index", "Entries that the log has had."),
+    gauge("raft_committed_index", "ochre_raft_committed_index", "Entries that are known to have committed."),
+    gauge("raft_applied_index", "ochre_raft_applied_index", "Entries that the data has."),
+    gauge("raft_snapshot_index", "ochre_raft_snapshot_index", "Entries that the last snapshot has."),
+
     // Sentinel
     gauge("sentinel_masters", "redis_sentinel_masters", "Primaries that are watched."),
     gauge("sentinel_tilt", "redis_sentinel_tilt", "Whether the sentinel distrusts its clock."),
