@@ -37,7 +37,7 @@ fn expire_missing_spreads_ttls_over_the_matching_keys_that_have_none() {
     let dry = ask("--expire-missing s:* 1000 --dry-run").out;
     assert!(dry.ends_with("\n3000 of 3001 matching keys would get a TTL of 1000 to 1100 seconds.\n"), "{dry}");
     assert_eq!(dry.lines().count(), 11);
-    for line in ["s:* 0", "s:* -5", "s:* 1.5", "s:* 1h", "s:*", "s:* 10 --pattern x"] {
+    for line in ["s:* 0", "s:* -5", "s:* 1.5", "s:* 1h", "s:*", "s:* 10 --pattern x", "s:* 10 --user ann -a wrong"] {
         assert_eq!(ask(&format!("--expire-missing {line}")).status, 1, "{line}");
     }
     assert!(client.info("db0").contains("expires=1,"));

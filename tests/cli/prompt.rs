@@ -39,7 +39,7 @@ fn the_history_outlives_it_and_holds_no_password() {
         terminal
     };
     let mut terminal = open();
-    terminal.enter("incr visits", "(integer) 1", "> ");
+    terminal.enter("\x1b[200~incr visits\nauth hunter2\x1b[201~", "(error)", "> ");
     for (line, reply) in [
         ("AUTH hunter2", "(error)"),
         ("1 auth hunter2", "(error)"),

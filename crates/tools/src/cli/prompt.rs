@@ -32,8 +32,8 @@ pub(super) fn converse(session: &mut Session) -> anyhow::Result<()> {
     // A history that cannot be kept is no reason to refuse commands.
     let history = history_file().inspect(|path| drop(editor.load_history(path)));
     loop {
-        let line = match editor.readline(&session.prompt()) {
-            Ok(line) => line,
+        let text = match editor.readline(&session.prompt()) {
+            Ok(text) => text,
             Err(ReadlineError::Interrupted) if session.is_listening() => {
                 session.disconnect();
                 session.wire().map(drop).unwrap_or_else(complain);
@@ -42,13 +42,21 @@ pub(super) fn converse(session: &mut Session) -> anyhow::Result<()> {
             Err(ReadlineError::Interrupted | ReadlineError::Eof) => return Ok(()),
             Err(error) => return Err(error.into()),
         };
-        if !may_hold_secret(&line) && editor.add_history_entry(&line)? {
-            _ = history.as_ref().map(|path| editor.append_history(path));
+        // What is pasted comes all at once.
+        for line in text.lines() {
+            if !may_hold_secret(line) && editor.add_history_entry(line)? {
+                _ = history.as_ref().map(|path| editor.append_history(path));
+            }
+            match obey(session, line.as_bytes()) {
+                Ok(ControlFlow::Break(())) => return Ok(()),
+                Ok(ControlFlow::Continue(())) => {}
+                Err(error) => {
+                    complain(error);
+                    break;
+                }
+            }
         }
-        match obey(session, line.as_bytes()) {
-            Ok(ControlFlow::Break(())) => return Ok(()),
-            outcome => outcome.and_then(|_| listen_until_key(session)).unwrap_or_else(complain),
-        }
+        listen_until_key(session).unwrap_or_else(complain);
     }
 }
 
@@ -60,11 +68,14 @@ pub(super) fn read_script(session: &mut Session) -> anyhow::Result<Verdict> {
     let (mut input, mut line) = (BufReader::new(stdin.lock()), Vec::new());
     let mut mark = "\u{feff}".as_bytes();
     while input.read_until(b'\n', &mut line)? > 0 {
+        let was_queueing = session.is_queueing();
         match obey(session, line.strip_prefix(std::mem::take(&mut mark)).unwrap_or(&line)) {
             Ok(ControlFlow::Break(())) => break,
             Ok(_) if session.is_monitor() => session.listen_for_ever()?,
             Ok(_) if input.buffer().is_empty() => session.listen_until(stdin.as_fd(), None)?,
             Ok(_) => {}
+            // The rest of the transaction would run outside it.
+            Err(error) if was_queueing => return Err(error),
             Err(error) => {
                 complain(error);
                 verdict = Verdict::Faulty;

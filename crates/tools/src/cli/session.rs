@@ -87,6 +87,10 @@ impl Session {
         format!("{}{db}{mode}> ", self.target)
     }
 
+    pub(super) fn is_queueing(&self) -> bool {
+        self.state.transaction.is_some()
+    }
+
     pub(super) fn is_monitor(&self) -> bool {
         self.state.is_monitor
     }

@@ -25,6 +25,8 @@ pub(super) struct Target {
     pub(super) password: Option<Vec<u8>>,
     pub(super) db: u32,
     pub(super) resp3: bool,
+    /// Whether a refused login must end it, since the default user may have more rights.
+    needs_login: bool,
     name: Option<Vec<u8>>,
     tls: Option<Arc<ClientConfig>>,
     server_name: Option<String>,
@@ -46,6 +48,7 @@ impl Target {
             db: options.db,
             resp3: options.resp3 || ((options.json || options.quoted_json) && !options.resp2),
             name: options.name.clone().map(OsStringExt::into_vec),
+            needs_login: !options.expire_missing.is_empty(),
             tls: None,
             server_name: options.tls.sni.clone(),
             patience: if options.timeout.is_zero() { NO_LIMIT } else { options.timeout },
@@ -71,6 +74,9 @@ impl Target {
         if let Some(password) = &self.password {
             let words = Vec::from_iter([&b"AUTH"[..]].into_iter().chain(self.user.as_deref()).chain([&password[..]]));
             is_refused = refusal(&mut wire, &words)?.inspect(|text| complain(format!("AUTH failed: {text}"))).is_some();
+        }
+        if is_refused && self.needs_login {
+            bail!("Nothing is changed without that login");
         }
         self.select(&mut wire)?;
         let hello = self.resp3.then(|| ("HELLO 3", vec![&b"HELLO"[..], b"3"]));
