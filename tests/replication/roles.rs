@@ -152,8 +152,10 @@ fn a_failover_to_a_stopped_replica_times_out_is_aborted_or_is_forced() {
 fn a_primary_goes_on_as_such_if_its_successor_refuses() {
     let (primary, successor) = pair();
     run(&successor, "ACL SETUSER default -psync");
-    run(&primary, "FAILOVER; SET k v");
-    assert!(primary.log().contains("does not take over, as it refuses to sync: NOPERM"));
+    run(&primary, "FAILOVER");
+    wait_until(|| primary.log().contains("does not take over, as it refuses to sync: NOPERM"));
+    wait_until(|| info(&primary, "role") == "master");
+    run(&primary, "SET k v");
     point(&successor, &primary);
     assert_same(&successor, &primary);
     assert_eq!(syncs(&primary)[0], 1);

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use ochre_testkit::{Group, Runtime, Value, wait_until};
+use ochre_testkit::{Group, Runtime, wait_until};
 
 use crate::relay::Relays;
 use crate::{catch_up, expect, ochre, reader};
@@ -30,13 +30,13 @@ fn a_leader_that_is_cut_off_shows_nothing_uncommitted_and_then_forgets_it() {
     assert!(!group.nodes[old].dir().join("dump.rdb").exists());
     wait_until(|| group.run(old, "SET k refused").to_string().starts_with("-READONLY"));
     wait_until(|| group.nodes[old].client().info("loading") == "0");
-    assert_eq!(reader(&group.nodes[old]).run("MGET k gone").items(), [Value::bulk("committed"), Value::Null]);
+    assert_eq!(reader(&group.nodes[old]).run("MGET k gone").to_string(), r#"["committed", $-1]"#);
 
     let new = group.leader_among(&group.others(old));
     expect(&group, new, "APPEND k !", ":10");
     relays.heal();
     catch_up(&group, old, new);
-    assert_eq!(reader(&group.nodes[old]).run("MGET k gone").items(), [Value::bulk("committed!"), Value::Null]);
+    assert_eq!(reader(&group.nodes[old]).run("MGET k gone").to_string(), r#"["committed!", $-1]"#);
 }
 
 #[test]

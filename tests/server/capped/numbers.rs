@@ -12,7 +12,7 @@ const EXTREMES: &str = "-9223372036854775808 -9223372036854775807 -4000000000 10
 /// What these are asked for is to wait, or to disturb other clients. The first is RESTORE.
 const LEFT_OUT: [&str; 6] = ["restore-asking", "wait", "waitaof", "psync", "client|pause", "client|kill"];
 /// What the syntax alone does not say about a valid request.
-const REPAIRS: [(&str, &str); 11] = [
+const REPAIRS: [(&str, &str); 12] = [
     ("zrange key 1 1 LIMIT", "zrange key 1 1 BYSCORE LIMIT"),
     ("zrangestore key key 1 1 LIMIT", "zrangestore key key 1 1 BYSCORE LIMIT"),
     ("zrangebylex key 1 1", "zrangebylex key - +"),
@@ -22,6 +22,7 @@ const REPAIRS: [(&str, &str); 11] = [
     ("xgroup create key 1", "xgroup create key 2"),
     ("restore key $ 1", "restore key $ \0\0\x0b\0\0\0\0\0\0\0\0\0 REPLACE"),
     ("restore key 1 1", "restore key 1 \0\0\x0b\0\0\0\0\0\0\0\0\0 REPLACE"),
+    ("VALUE 1 JITTER", "VALUE 1 EX 1 JITTER"),
     ("METRICS 1", "METRICS 1 CPU"),
     ("METRICS $", "METRICS $ CPU"),
 ];
@@ -37,8 +38,8 @@ fn every_count_and_offset() {
     let (docs, mut tried, mut refused) = (capped.bystander.run("COMMAND DOCS"), 0, BTreeSet::new());
     let mut commands = docs.pairs();
     commands.extend(commands.clone().iter().filter_map(|(_, docs)| docs.get("subcommands")).flat_map(Value::pairs));
-    // A number in place of a host is an address, which the server would dial. The cluster's commands need one.
-    commands.retain(|(_, docs)| !names_a_host(docs) && field(docs, "group") != Some("cluster"));
+    // A number in place of a host is an address, which the server would dial. Two groups need a cluster or a database.
+    commands.retain(|(_, docs)| !names_a_host(docs) && !matches!(field(docs, "group"), Some("cluster" | "origin")));
     for (name, docs) in commands.into_iter().filter(|(name, _)| !LEFT_OUT.contains(&name.text())) {
         let group = docs.get("group").unwrap().text();
         for words in requests(children(docs)) {
@@ -72,7 +73,7 @@ fn names_a_host(docs: &Value) -> bool {
 
 fn fixture(group: &str) -> &'static str {
     match group {
-        "string" | "bitmap" => "SET key 1",
+        "string" | "bitmap" | "cache" => "SET key 1",
         "hash" => "HSET key 1 1",
         "set" => "SADD key 1 2",
         "sorted-set" | "geo" => "GEOADD key 1 1 1 2 2 2",

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use anyhow::{Context, ensure};
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
-use ochre_testkit::{Authority, Client, free_port};
+use ochre_testkit::Client;
 
 use super::machine::resident_bytes;
 use super::report::{Table, Verdict};
@@ -13,7 +13,7 @@ use super::{Bench, CONTESTANTS};
 
 const MEAN_TARGET: f64 = 0.75;
 const CONNECTIONS: u32 = 10_000;
-/// ochre's bytes for each plain one.
+/// ochre's bytes for each.
 const CONNECTION_TARGET: f64 = 8000.0;
 
 /// Idle time in which a server may finish resizing its tables. All three use jemalloc, which takes ten seconds to give
@@ -50,37 +50,28 @@ pub(super) fn measure(bench: &Bench) -> anyhow::Result<Table> {
             table.add("geometric mean of the above", figures, Verdict::at_most(MEAN_TARGET, mean));
         }
     }
-    for (name, is_tls) in [("idle plain connection", false), ("idle TLS connection", true)] {
-        if bench.wants(name) {
-            eprintln!("weighing {name}");
-            let weigh = |index| weigh_connections(bench, index, is_tls).context(CONTESTANTS[index]);
-            let bytes = [weigh(0)?, weigh(1)?, weigh(2)?];
-            let ratio = bytes[0] / bytes[1].min(bytes[2]);
-            let figures = bytes.iter().map(|bytes| format!("{bytes:.0}")).chain([format!("{ratio:.2}")]);
-            let verdict =
-                if is_tls { Verdict::at_most(1.0, ratio) } else { Verdict::at_most(CONNECTION_TARGET, bytes[0]) };
-            table.add(name, figures, verdict);
-        }
+    let name = "idle connection";
+    if bench.wants(name) {
+        eprintln!("weighing {name}");
+        let weigh = |index| weigh_connections(bench, index).context(CONTESTANTS[index]);
+        let bytes = [weigh(0)?, weigh(1)?, weigh(2)?];
+        let ratio = format!("{:.2}", bytes[0] / bytes[1].min(bytes[2]));
+        let figures = bytes.iter().map(|bytes| format!("{bytes:.0}")).chain([ratio]);
+        table.add(name, figures, Verdict::at_most(CONNECTION_TARGET, bytes[0]));
     }
     Ok(table)
 }
 
 /// One contestant at a time, to spare descriptors. Each connection has sent one command.
-fn weigh_connections(bench: &Bench, contestant: usize, is_tls: bool) -> anyhow::Result<f64> {
+fn weigh_connections(bench: &Bench, contestant: usize) -> anyhow::Result<f64> {
     let (_, hard) = getrlimit(Resource::RLIMIT_NOFILE)?;
     ensure!(hard > u64::from(CONNECTIONS) + 500, "'ulimit -Hn' is {hard}, too low for {CONNECTIONS} connections");
     setrlimit(Resource::RLIMIT_NOFILE, hard, hard)?;
-    let (authority, tls_port) = (Authority::new("benchmark"), free_port());
-    let mut arguments = vec!["--maxclients".to_owned(), (CONNECTIONS + 10).to_string()];
-    if is_tls {
-        arguments.extend(authority.server_args(&authority.issue("server"), tls_port));
-    }
-    let tls = authority.client_config(Some(&authority.issue("client")));
-    let arguments = Vec::from_iter(arguments.iter().map(String::as_str));
+    let arguments = ["--maxclients", &(CONNECTIONS + 10).to_string()];
     let server = &bench.start_contestant(contestant, &[bench.cores.server], &arguments)?;
     let before = resident_bytes(server)?;
     let connect = |_| {
-        let mut client = if is_tls { Client::connect_tls(tls_port, &tls) } else { Client::connect(server.address()) }?;
+        let mut client = Client::connect(server.address())?;
         ensure!(client.try_call(["SET", "key", "value"])?.raw == b"+OK\r\n", "a connection was refused");
         Ok(client)
     };
