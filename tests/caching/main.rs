@@ -8,7 +8,7 @@ mod moves;
 
 use std::fs;
 
-use ochre_testkit::{Postgres, Server, ServerBuilder, examples_folder, workspace_root};
+use ochre_testkit::{Database, DatabaseKind, Server, ServerBuilder, examples_folder, workspace_root};
 
 fn ochre() -> ServerBuilder {
     Server::ochre(env!("CARGO_BIN_EXE_ochre")).args(["--workers", "2"])
@@ -17,7 +17,7 @@ fn ochre() -> ServerBuilder {
 /// With `--nocapture` this prints the manual's figures.
 #[test]
 fn each_protection_spares_postgresql() {
-    let Some(database) = Postgres::start() else { return };
+    let Some(database) = Database::start(DatabaseKind::Postgres) else { return };
     let server = ochre().start();
     let shop = cache_experiments::Shop::open(&format!("redis://{}", server.address()), &database.url()).unwrap();
     cache_experiments::ALL.iter().for_each(|experiment| experiment(&shop).unwrap());

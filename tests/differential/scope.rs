@@ -28,7 +28,7 @@ const LEFT_OUT: &[(&str, &str)] = &[
 const BLOOM: &str = "bf.add bf.card bf.exists bf.info bf.insert bf.loadchunk bf.madd bf.mexists bf.reserve bf.scandump";
 
 const OWN: &str = "topkeys memory|prefixes cluster|importslots cache.get cache.fill cache.release cache.invalidate \
-    client|no-coalesce raft";
+    client|no-coalesce raft origin";
 
 /// Their flags are ochre's own.
 const MOVES: &str = "cluster|migrateslots cluster|getslotmigrations cluster|cancelslotmigrations";

@@ -4,7 +4,7 @@ use std::io::{self, BufRead, BufReader, Write};
 use std::process::{Command, Stdio};
 
 use anyhow::{Context, ensure};
-use ochre_testkit::{Chromium, Nutcracker, Packages, Peer, Postgres, Runtime, is_ci};
+use ochre_testkit::{Chromium, DatabaseKind, Nutcracker, Packages, Peer, Runtime, is_ci};
 
 use crate::{HOW_TO_GET_PEERS, cargo, output_of, run_cargo};
 
@@ -27,8 +27,10 @@ pub(crate) fn run(options: &Options) -> anyhow::Result<()> {
             missing.push(format!("{peer}: {HOW_TO_GET_PEERS}"));
         }
     }
-    if !is_there(Postgres::install()) {
-        missing.push(format!("PostgreSQL: {HOW_TO_GET_PEERS}"));
+    for database in DatabaseKind::ALL {
+        if !is_there(database.install()) {
+            missing.push(format!("{database:?}: {HOW_TO_GET_PEERS}"));
+        }
     }
     for (name, installed) in [
         ("nutcracker", Nutcracker::install()),

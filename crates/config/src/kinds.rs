@@ -80,10 +80,10 @@ pub(crate) const fn is_list<T, K: Kind<T>>(_: &K) -> bool {
     K::IS_LIST
 }
 
-fn number<T: std::str::FromStr>(word: &[u8]) -> Option<T> {
+pub(crate) fn number<T: std::str::FromStr>(word: &[u8]) -> Option<T> {
     str::from_utf8(word).ok()?.parse().ok()
 }
 
-fn spell(value: impl Display) -> Vec<u8> {
+pub(crate) fn spell(value: impl Display) -> Vec<u8> {
     value.to_string().into_bytes()
 }

@@ -3,6 +3,7 @@
 use std::fmt;
 
 use crate::kinds::{Invalid, words_of};
+use crate::origins::without_password;
 use crate::syntax;
 use crate::table::{Config, PARAMETERS};
 
@@ -84,7 +85,10 @@ impl Parameter {
     pub(crate) fn value(&self, config: &Config) -> Vec<u8> {
         match (self.lines)(config) {
             rules if self.is(Trait::Repeatable) && rules != [[b""]] => {
-                Vec::from_iter(rules.iter().map(|words| syntax::line(words))).join(&b'\n')
+                let shown =
+                    |word: &Vec<u8>| if self.is(Trait::Sensitive) { without_password(word) } else { word.clone() };
+                Vec::from_iter(rules.iter().map(|words| syntax::line(&Vec::from_iter(words.iter().map(shown)))))
+                    .join(&b'\n')
             }
             lines => lines.concat().join(&b' '),
         }

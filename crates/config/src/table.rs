@@ -7,6 +7,7 @@
 use std::path::PathBuf;
 
 use crate::kinds::*;
+use crate::origins::{Origin, OriginMap};
 use crate::parameter::Support::{NoEffect, Refused, Works};
 use crate::parameter::{Parameter, Trait, hyphenate, parameters};
 use crate::types::*;
@@ -74,6 +75,23 @@ parameters! {
     cache_policy: Vec<CachePolicy> = "", Rules, [Repeatable], Works;
     /// What leases, absences and holdoffs may take. They never get more than a quarter of `maxmemory`.
     cache_max_memory: u64 = "128mb", memory(1 << 16, LONG), [], Works;
+
+    ["Databases behind the cache"]
+    /// `NAME URL`: a PostgreSQL, MySQL or MariaDB database. CONFIG GET leaves its password out.
+    origin: Vec<Origin> = "", Rules, [Immutable, Repeatable, Sensitive], Refused(
+        |c| !c.origin.is_empty() && (c.cluster_enabled || c.is_strong() || c.sentinel.is_some()),
+        "it cannot be combined with cluster-enabled, strong mode or --sentinel");
+    /// `PATTERN ORIGIN TABLE key COLUMN` and options: makes the rows of a table hashes.
+    origin_map: Vec<OriginMap> = "", Rules, [Immutable, Repeatable],
+        Refused(Config::has_stray_map, "each needs an 'origin' line with its origin's name, and a db below 'databases'");
+    /// The milliseconds that a load or a write may take in the database.
+    origin_timeout: u64 = "2000", integer(10, 600_000), [Immutable], Works;
+    /// For how many milliseconds a missing row is remembered.
+    origin_absence_ttl: u64 = "5000", integer(100, 86_400_000), [], Works;
+    /// The milliseconds between two flushes of write-back changes.
+    origin_flush_interval: u64 = "500", integer(1, 3_600_000), [], Works;
+    /// How many rows may have pending or rejected changes. Write-back to any other is then refused.
+    origin_max_pending: usize = "100000", integer(1, 10_000_000), [], Works;
 
     ["Strong mode"]
     /// With `strong`, the server is a node of a Raft group, which loses no acknowledged write in a failover.

@@ -168,6 +168,8 @@ macro_rules! keywords {
 keywords! {
     /// Who may use a dangerous command or parameter. `Local` is loopback and Unix sockets.
     Access { No = "no", Yes = "yes", Local = "local" }
+    /// What a write to a row of an origin does.
+    WriteMode { None = "none", Through = "through", Back = "back" }
     AppendFsync { EverySecond = "everysec", Always = "always", No = "no" }
     /// The field of a client's certificate that names its user.
     CertificateUser { CommonName = "CN", Off = "off" }

@@ -23,7 +23,8 @@ const CHECKED_FURTHER: &str = "array-slice-size array-sparse-kmax array-sparse-k
 /// ochre's own, and those of the Bloom module, which this build of Redis lacks.
 const UNKNOWN: &str = "workers huge-pages script-memory-limit rdb-dialect rdb-keep cache-policy cache-max-memory \
     bf-error-rate bf-expansion-factor bf-initial-size http-port http-bind http-hosts \
-    consistency raft-peers raft-group raft-election-timeout raft-log-size";
+    consistency raft-peers raft-group raft-election-timeout raft-log-size \
+    origin origin-map origin-timeout origin-absence-ttl origin-flush-interval origin-max-pending";
 
 fn is_in(list: &str, name: &str) -> bool {
     list.split(' ').any(|listed| listed == name)

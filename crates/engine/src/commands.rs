@@ -27,6 +27,7 @@ mod memory_stats;
 mod migrate;
 mod monitoring;
 mod multi_pop;
+mod origin;
 mod persistence;
 mod pubsub;
 pub(crate) mod raft;
@@ -63,6 +64,7 @@ pub(crate) fn all() -> impl Iterator<Item = Command> {
         // Keys
         .chain(keys::all())
         .chain(cache::commands())
+        .chain(origin::commands())
         .chain(sort::commands())
         .chain(migrate::commands())
         // Connections and the server

@@ -3,8 +3,9 @@
 use ochre_values::Entry;
 
 use crate::args::Args;
+use crate::backing::run_backed;
 use crate::command::key_spec::KeyFlags;
-use crate::command::{Command, Flags, Names};
+use crate::command::{Command, Flags, Handler, Names};
 use crate::db::{Db, EffectState};
 use crate::engine::{Conditions, Engine};
 use crate::error::{CommandError, Outcome, Stop};
@@ -99,7 +100,7 @@ impl Context<'_> {
             }
             return self.run_observed(command, args, Origin::Client);
         }
-        self.run(command, args, Origin::Client)
+        self.run(command, command.handler, args, Origin::Client)
     }
 
     /// Runs a command of the current transaction or script, writes its reply or error, and records its effect.
@@ -157,7 +158,8 @@ impl Context<'_> {
             self.unshown_script = Some(self.describe_request(command, &args, origin));
         }
         let (start, reply_start) = (self.db.lap_start, self.reply.held_bytes());
-        self.run(command, args, origin).inspect_err(|_| self.unshown_script = None)?;
+        let handler = if self.is_backed() { run_backed } else { command.handler };
+        self.run(command, handler, args, origin).inspect_err(|_| self.unshown_script = None)?;
         // As in Redis, a script is charged as a whole to the keys that it declares.
         if self.db.conditions.contains(Conditions::PROFILED) && origin == Origin::Client && self.db.lane.is_seen {
             let ticks = self.db.lap_start.saturating_sub(start);
@@ -180,6 +182,11 @@ impl Context<'_> {
         Ok(())
     }
 
+    /// Whether keys may be rows of a database. For a file or a primary they are plain hashes.
+    pub(crate) fn is_backed(&self) -> bool {
+        self.engine.hot.is_backed && !self.db.is_replaying
+    }
+
     pub(crate) fn tracks_reads_of(&self, command: &Command) -> bool {
         self.session.tracking.as_ref().is_some_and(|tracking| tracking.covers_reads())
             && command.is(Flags::READONLY | Flags::TRACKED)
@@ -191,11 +198,17 @@ impl Context<'_> {
     }
 
     #[inline(always)]
-    fn run(&mut self, command: &'static Command, args: Args<'_>, origin: Origin) -> Result<(), Obstacle> {
+    fn run(
+        &mut self,
+        command: &'static Command,
+        handler: Handler,
+        args: Args<'_>,
+        origin: Origin,
+    ) -> Result<(), Obstacle> {
         let start = self.db.lap_start;
         self.command = command;
         self.db.effect = EffectState::Unchanged;
-        let outcome = (command.handler)(self, args);
+        let outcome = handler(self, args);
         if self.db.effect == EffectState::Changed {
             self.db.journal_request(args, Audience::All);
         }

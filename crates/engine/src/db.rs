@@ -312,7 +312,8 @@ impl<'a> Db<'a> {
             return Err(entry);
         }
         self.lane.stats.recount(self.id, Census::default(), Census::of(entry.deadline_ms()));
-        table.insert(place.hash, entry);
+        self.index_reserved(entry.key(), true);
+        self.held.get(place.shard()).table_or_new(self.id).insert(place.hash, entry);
         self.count_in(place.slot, 1);
         Ok(())
     }
@@ -405,6 +406,7 @@ impl<'a> Db<'a> {
         self.mark_new(key, &mut entry);
         self.lane.stats.recount(self.id, Census::default(), Census::of(entry.deadline_ms()));
         self.count_in(key.place.slot, 1);
+        self.index_reserved(&key, true);
         self.notify(key, Event::NEW);
         self.table(key).insert(key.place.hash, entry)
     }
@@ -413,6 +415,7 @@ impl<'a> Db<'a> {
         let entry = self.table(key).remove(key.place.hash, position);
         self.lane.stats.recount(self.id, Census::of(entry.deadline_ms()), Census::default());
         self.count_in(key.place.slot, -1);
+        self.index_reserved(&key, false);
         entry
     }
 

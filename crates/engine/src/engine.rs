@@ -10,6 +10,7 @@ use ochre_values::Table;
 use parking_lot::{Mutex, RwLock};
 
 use crate::acl::{self, Users};
+use crate::backing::BackingLink;
 use crate::client::Clients;
 use crate::command::Names;
 use crate::diagnostics::Diagnostics;
@@ -44,6 +45,7 @@ pub struct Engine {
     pub(crate) sentinel: OnceLock<Arc<dyn crate::Sentinel>>,
     pub(crate) cluster: OnceLock<Arc<dyn crate::Cluster>>,
     pub(crate) group: GroupLink,
+    pub(crate) backing: BackingLink,
     pub(crate) hot: Hot,
     pub(crate) config: Mutex<Arc<Config>>,
     pub(crate) users: Mutex<Arc<Users>>,
@@ -101,6 +103,8 @@ pub(crate) struct Hot {
     pub(crate) is_replica: AtomicBool,
     pub(crate) is_cluster: bool,
     pub(crate) is_strong: bool,
+    /// Whether there is an `origin-map`.
+    pub(crate) is_backed: bool,
     conditions: AtomicU32,
 }
 
@@ -128,6 +132,8 @@ bitflags! {
         const LACKS_REPLICAS = 1 << 9;
         /// Only in a command's own copy: it is a client's write, for which keys expire even on a replica.
         const WRITING = 1 << 10;
+        /// There is an `origin-map`, so any request may concern a row.
+        const BACKED = 1 << 11;
         /// Those under which expiry only hides keys.
         const FROZEN = Self::PAUSED.bits() | Self::LOG_FAILED.bits();
     }
@@ -197,7 +203,13 @@ impl Engine {
             sentinel: OnceLock::new(),
             cluster: OnceLock::new(),
             group: GroupLink::default(),
-            hot: Hot { is_cluster: config.cluster_enabled, is_strong: config.is_strong(), ..Hot::default() },
+            backing: BackingLink::default(),
+            hot: Hot {
+                is_cluster: config.cluster_enabled,
+                is_strong: config.is_strong(),
+                is_backed: !config.origin_map.is_empty(),
+                ..Hot::default()
+            },
             routes: Mutex::new(config.cluster_enabled.then(Arc::default)),
             migrations: Mutex::default(),
             fates: Fates::new(config.cluster_enabled),
@@ -231,6 +243,7 @@ impl Engine {
             started_at: host.monotonic_time(),
             host,
         });
+        engine.hot.set_condition(Conditions::BACKED, engine.hot.is_backed);
         engine.tune_eviction(&engine.config());
         engine.review_role();
         engine.budget.start_up_bytes.store(engine.host.used_bytes(), Ordering::Relaxed);

@@ -86,6 +86,10 @@ command_errors! {
         just local and are not propagated.",
 
     // Routing
+    NoOrigin => "ERR this server has no origin-map",
+    NotMapped => "ERR no origin-map of the selected database has that key or pattern",
+    TooManyPending => "ERR origin-max-pending rows wait to be written: ORIGIN STATUS says why",
+    SwapOfMapped => "ERR a database that has an origin-map cannot be swapped",
     TooManyClients => "ERR max number of clients reached",
     Unlogged => "ERR in strong mode every change must reach the log, which this one would not",
     NotStrong => "ERR this server is not in strong mode: start it with '--consistency strong'",

@@ -277,9 +277,13 @@ impl Db<'_> {
 
     /// Voids the notes of some databases. Their holdoffs go on. Call this inside a barrier.
     pub(crate) fn void_notes(&mut self, in_db: impl Fn(DbId) -> bool) {
+        (0..KEY_SHARDS).for_each(|shard| self.void_notes_of(ShardId(shard), &in_db));
+    }
+
+    /// The same for one shard, which is held.
+    pub(crate) fn void_notes_of(&mut self, shard: ShardId, in_db: impl Fn(DbId) -> bool) {
         let volume = &self.engine.note_volume;
-        (0..KEY_SHARDS)
-            .for_each(|shard| self.clear_notes(ShardId(shard), |notebook| notebook.void_all(&in_db, volume)));
+        self.clear_notes(shard, |notebook| notebook.void_all(&in_db, volume));
     }
 
     /// Drops all notes, holdoffs too, since the data is now another node's to decide on. Call this inside a barrier.

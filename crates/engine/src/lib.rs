@@ -6,6 +6,7 @@
 
 mod acl;
 mod args;
+mod backing;
 mod blocking;
 mod client;
 mod cluster;
@@ -50,6 +51,7 @@ mod tracking;
 mod transcript;
 
 pub use acl::Policy;
+pub use backing::{Backing, Changes, Edit, Fields, Lease, Load, RowId, Rows, Ticket};
 pub use client::Peer;
 pub use cluster::Cluster;
 pub use command::{Signature, Usage, reference};

@@ -94,6 +94,7 @@ pub fn serve(Loaded { mut config, file, mut notices }: Loaded) -> Result<(), Err
         let _hangup = signal(SignalKind::hangup()).doing(|| "ignore SIGHUP".into())?;
         let _socket_file = engine.config().unixsocket.clone().map(RemovedOnExit);
         let (loading, loader) = (Loading::begin(&engine).expect("nothing else loads yet"), Arc::clone(persistence));
+        ochre_origin::start(&engine).doing(|| "use the origins".into())?;
         // After a failure the server must go on answering LOADING until it has ended.
         let (starter, member) = (replicator.clone(), group.clone());
         let mut load = spawn_blocking(move || {

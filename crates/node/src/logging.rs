@@ -37,11 +37,11 @@ pub(crate) fn start(config: &Config) -> Result<(), Error> {
     Ok(())
 }
 
-/// openraft warns of each failed message, which ochre sums up in its own lines.
+/// Libraries warn of each failure, which ochre sums up in its own lines. Their details could hold data.
 fn is_wanted(event: &tracing::Metadata<'_>) -> bool {
     let (level, wanted) = (*event.level(), *LEVEL.read());
     level <= wanted
-        && (!event.target().starts_with("openraft") || wanted == LevelFilter::TRACE && level <= LevelFilter::INFO)
+        && (event.target().starts_with("ochre") || wanted == LevelFilter::TRACE && level <= LevelFilter::INFO)
 }
 
 pub(crate) fn set_level(level: LogLevel) {

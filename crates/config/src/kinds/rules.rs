@@ -9,6 +9,11 @@ const MAX_COALESCE_MS: u32 = 60_000;
 pub(crate) trait Rule: Clone {
     fn read(words: &[&[u8]]) -> Result<Self, Invalid>;
     fn write(&self) -> Vec<Vec<u8>>;
+
+    /// Why both cannot hold, if so.
+    fn conflict(&self, _earlier: &Self) -> Option<Invalid> {
+        None
+    }
 }
 
 pub(crate) struct Rules;
@@ -20,7 +25,10 @@ impl<T: Rule> Kind<Vec<T>> for Rules {
         match current {
             _ if matches!(words, [b""]) => Ok(Vec::new()),
             Some(rules) if rules.len() == MAX_RULES => Err(format!("there can be at most {MAX_RULES} rules")),
-            _ => Ok(current.into_iter().flatten().cloned().chain([T::read(words)?]).collect()),
+            _ => {
+                let (rule, earlier) = (T::read(words)?, current.map_or(&[][..], Vec::as_slice));
+                earlier.iter().find_map(|it| rule.conflict(it)).map_or_else(|| Ok([earlier, &[rule]].concat()), Err)
+            }
         }
     }
 

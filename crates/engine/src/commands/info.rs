@@ -39,6 +39,7 @@ const SECTIONS: &[(&str, Section)] = &[
     ("Persistence", persistence::report),
     ("Stats", stats),
     ("Cache", cache),
+    ("Origin", super::origin::report),
     ("Replication", replication::report),
     ("Raft", super::raft::report),
     ("CPU", cpu),

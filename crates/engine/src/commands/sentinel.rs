@@ -90,7 +90,7 @@ pub(crate) fn all() -> Vec<Command> {
 /// The row that a sentinel has for a command, if it has one.
 pub(crate) fn adapt(command: Command) -> Option<Command> {
     match command.name.split('|').next()? {
-        _ if command.name == "client|no-touch" => None,
+        _ if ["client|no-touch", "client|no-coalesce"].contains(&&*command.name) => None,
         "role" | "publish" => Some(Command { handler: forward, ..command }),
         "acl" | "auth" | "client" | "command" | "hello" | "info" | "ping" | "sentinel" | "shutdown" => Some(command),
         "subscribe" | "unsubscribe" | "psubscribe" | "punsubscribe" => Some(command),
@@ -102,6 +102,7 @@ pub(crate) fn adapt(command: Command) -> Option<Command> {
 pub(super) fn shows(cx: &Context<'_>, title: &str) -> bool {
     match title {
         "Server" | "Clients" | "Stats" | "CPU" => true,
+        "Origin" => !cx.config.origin_map.is_empty(),
         "Raft" => cx.config.is_strong(),
         _ => (title == "Sentinel") == cx.config.sentinel.is_some(),
     }

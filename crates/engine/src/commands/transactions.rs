@@ -67,6 +67,9 @@ fn exec(cx: &mut Context<'_>, args: Args<'_>) -> Outcome {
     cx.lock(&shards, flags.contains(Flags::WRITE))?;
     cx.check_pause(cx.command)?;
     cx.route_keys(cx.command, args).inspect_err(|_| cx.session.discard())?;
+    if cx.is_backed() {
+        cx.require_queued_rows()?;
+    }
 
     for watched in cx.session.watch.iter().flat_map(|watch| &watch.registrations) {
         // A key that has expired since WATCH has changed, though nobody may have noticed yet.

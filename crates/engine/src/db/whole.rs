@@ -31,6 +31,7 @@ impl Db<'_> {
     pub(crate) fn flush(&mut self, only: Option<DbId>) -> Result<(), Obstacle> {
         self.barrier()?;
         self.engine.fail_migrations("the data was flushed");
+        self.engine.backing.index.clear(only);
         self.void_notes(|db| only.is_none_or(|only| only == db));
         let (mut flushed, mut garbage) = (Vec::new(), Vec::new());
         let keys: usize = self.held.iter_mut().flat_map(|shard| shard.tables()).map(|(_, table)| table.len()).sum();

@@ -23,7 +23,7 @@ pub(crate) struct Evictor {
     /// The policy and the time of that survey.
     surveyed: Option<(MaxmemoryPolicy, i64)>,
     evicted_since: u64,
-    arrivals_in_a_row: u64,
+    spared_in_a_row: u64,
     /// The coldest comes last.
     pool: Vec<Victim>,
     rng: fastrand::Rng,
@@ -69,8 +69,8 @@ const RUN_LEN: usize = 10;
 const SURVEY_MS: u64 = 100;
 const SURVEY_SHARE: u64 = 8;
 const MIN_ADAPTIVE_SAMPLES: u32 = 8;
-/// After this many victims from arriving slots, it is taken that there are no others.
-const MAX_ARRIVALS_IN_A_ROW: u64 = 256;
+/// After this many victims that may not go, it is taken that there are no others.
+const MAX_SPARED_IN_A_ROW: u64 = 256;
 
 impl Evictor {
     /// Leaves `db` with some database selected.
@@ -108,15 +108,16 @@ impl Evictor {
         db.begin(settings.notify_keyspace_events);
         let entry = db.held.get(victim.shard).table(victim.db).and_then(|table| table.try_get(victim.position));
         // The owner of a slot that is arriving goes on changing its keys here.
-        let is_arriving = entry.is_some_and(|entry| db.engine.fates.is_arriving(entry.key()));
-        self.arrivals_in_a_row = if is_arriving { self.arrivals_in_a_row + 1 } else { 0 };
+        let is_spared =
+            entry.is_some_and(|entry| db.engine.fates.is_arriving(entry.key()) || db.engine.is_reserved(entry.key()));
+        self.spared_in_a_row = if is_spared { self.spared_in_a_row + 1 } else { 0 };
         let is_cold = entry.and_then(|entry| judge.coldness(entry)).is_some_and(|it| it >= victim.coldness);
         let outcome =
             if db.conditions.intersects(Conditions::FROZEN | Conditions::LOADING) || settings.is_stale(db.engine) {
                 Outcome::Obstructed
-            } else if self.arrivals_in_a_row > MAX_ARRIVALS_IN_A_ROW {
+            } else if self.spared_in_a_row > MAX_SPARED_IN_A_ROW {
                 Outcome::Exhausted
-            } else if is_cold && !is_arriving {
+            } else if is_cold && !is_spared {
                 Outcome::Evicted { bytes: db.evict_at(victim.shard, victim.position) }
             } else {
                 Outcome::Missed

@@ -189,6 +189,10 @@ fn wait_for_journal(cx: &mut Context<'_>, retry: &mut Retry, command: &Command) 
 
 #[cold]
 fn wait_for_lock(cx: &mut Context<'_>, retry: &mut Retry, obstacle: Obstacle) -> Next {
+    if let Some(wait) = cx.session.row_wait.as_mut().filter(|wait| wait.is_parked) {
+        (wait.is_parked, *retry) = (false, Retry { failures: 1, needs_token: false });
+        return Next::Wait(wait.deadline.map(|deadline| deadline.saturating_sub(cx.engine.host.monotonic_time())));
+    }
     retry.failures += 1;
     retry.needs_token |= obstacle == Obstacle::Token;
     cx.session.is_unusual = true;
@@ -263,7 +267,9 @@ pub(super) fn add_shards(shards: &mut impl Extend<ShardId>, command: &Command, a
 
 /// The reasons for which a well-formed request may not run, in Redis's order.
 fn admit(cx: &mut Context<'_>, command: &Command, args: Args<'_>) -> Result<(), CommandError> {
-    if cx.session.import.is_some() {
+    if cx.session.is_writing_through() {
+        return Ok(());
+    } else if cx.session.import.is_some() {
         cx.admit_import(command, args)?;
     }
     if cx.db.is_replaying && !(cx.db.lacks_memory && command.is(Flags::DENYOOM)) {

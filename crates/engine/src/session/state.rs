@@ -8,6 +8,7 @@ use std::time::Duration;
 use super::{Next, dispatch};
 use crate::acl::User;
 use crate::args::Args;
+use crate::backing::{RowId, Wait};
 use crate::blocking::Blocked;
 use crate::client::memory::registration_bytes;
 use crate::client::{Client, Traffic};
@@ -36,6 +37,9 @@ pub(crate) struct State {
     pub(crate) is_authenticated: bool,
     /// It came beyond `maxclients`.
     pub(crate) is_surplus: bool,
+    pub(crate) row_wait: Option<Box<Wait>>,
+    /// Those among the keys of the last script.
+    pub(crate) declared_rows: Box<[RowId]>,
     pub(crate) user: Arc<User>,
     /// Whether that may not do everything.
     pub(crate) is_restricted: bool,
@@ -131,6 +135,8 @@ impl State {
             is_unusual: !is_authenticated,
             is_authenticated,
             is_surplus: false,
+            row_wait: None,
+            declared_rows: Box::default(),
             user,
             is_restricted: false,
             users_version: u64::MAX,
@@ -174,6 +180,11 @@ impl State {
         !self.is_authenticated && settings.needs_login
     }
 
+    /// Whether the next request is with the database, and may no longer be refused.
+    pub(crate) fn is_writing_through(&self) -> bool {
+        self.row_wait.as_ref().is_some_and(|wait| wait.deadline.is_none())
+    }
+
     /// How much input was done with before the current call.
     pub(crate) fn input_offset(&self) -> u64 {
         self.first_offset + self.traffic.bytes_in
@@ -186,7 +197,7 @@ impl State {
 
     /// Call this when a request on the careful path is done with.
     pub(super) fn review(&mut self) {
-        self.must_keep_locks = false;
+        (self.must_keep_locks, self.row_wait) = (false, None);
         self.is_unusual = !self.is_authenticated
             || self.is_surplus
             || self.is_asking

@@ -220,6 +220,19 @@ pub(super) const METRICS: &[Metric] = &[
     gauge("cluster_stats_messages_sent", "redis_cluster_messages_sent_total", "Messages sent on the bus."),
     gauge("cluster_stats_messages_received", "redis_cluster_messages_received_total", "Messages received on the bus."),
 
+    // Origins
+    gauge("origin_down", "ochre_origin_down", "Databases that cannot be reached."),
+    gauge("origin_following", "ochre_origin_following", "Databases whose changes are arriving."),
+    gauge("origin_follow_lag_ms", "ochre_origin_follow_lag_seconds", "How far the slowest change feed is behind.").over(1e3),
+    gauge("origin_flush_lag_ms", "ochre_origin_flush_lag_seconds", "For how long a flush has been unfinished.").over(1e3),
+    gauge("origin_pending_rows", "ochre_origin_pending_rows", "Rows with changes that have yet to be written."),
+    gauge("origin_failed_rows", "ochre_origin_failed_rows", "Rows whose changes the database has rejected."),
+    counter("origin_loads", "ochre_origin_loads_total", "Queries for rows that were missed."),
+    counter("origin_written_rows", "ochre_origin_written_rows_total", "Rows that were written to a database."),
+    counter("origin_followed_changes", "ochre_origin_followed_changes_total", "Changes that a feed has told of."),
+    counter("origin_drops", "ochre_origin_drops_total", "Times that all cached rows of a mapping were dropped."),
+    counter("origin_errors", "ochre_origin_errors_total", "Failures of databases, and their refusals."),
+
     // Strong mode
     gauge("raft_has_leader", "ochre_raft_has_leader", "Whether this node knows a leader of its group."),
     gauge("raft_term", "ochre_raft_term", "The group's term, which rises with each election."),

@@ -4,6 +4,7 @@ use crate::args::{Args, Keyword, integer};
 use crate::command::commands;
 use crate::context::Context;
 use crate::error::{CommandError, Outcome};
+use crate::journal::Audience;
 use crate::key::DbId;
 
 commands! {
@@ -30,7 +31,7 @@ fn dbsize(cx: &mut Context<'_>, _: Args<'_>) -> Outcome {
     if cx.is_nested || cx.db.is_gated() {
         cx.barrier()?;
     }
-    cx.reply.integer(cx.engine.census(cx.db.id).keys);
+    cx.reply.integer((cx.engine.census(cx.db.id).keys - cx.engine.backing.index.count_in(cx.db.id) as i64).max(0));
     Ok(())
 }
 
@@ -44,7 +45,11 @@ fn flush(cx: &mut Context<'_>, args: Args<'_>, only: Option<DbId>) -> Outcome {
         [mode] if matches!(&*Keyword::of(mode), b"ASYNC" | b"SYNC") => {}
         _ => return Err(CommandError::Syntax.into()),
     }
-    cx.db.flush(only)?;
+    let kept = if cx.is_backed() { cx.db.flush_unreserved(only)? } else { cx.db.flush(only).and(Ok(Vec::new()))? };
+    if !kept.is_empty() {
+        cx.db.journal_request(args, Audience::All);
+        cx.db.restore_reserved(kept, cx.config.hash_limits);
+    }
     if only.is_none() && !cx.db.is_loading {
         cx.engine.storage().into_iter().for_each(|storage| storage.note_emptied());
     }
@@ -58,6 +63,16 @@ fn swapdb(cx: &mut Context<'_>, args: Args<'_>) -> Outcome {
     let first = number(args[1]).ok_or(CommandError::InvalidFirstDb)?;
     let second = number(args[2]).ok_or(CommandError::InvalidSecondDb)?;
     let (first, second) = (cx.existing_db(first)?, cx.existing_db(second)?);
+    // The position of a change feed is in the first.
+    if cx.is_backed()
+        && cx
+            .config
+            .origin_map
+            .iter()
+            .any(|map| [first.0, second.0].iter().any(|&db| db == map.db || db == 0 && map.follows))
+    {
+        return Err(CommandError::SwapOfMapped.into());
+    }
     cx.db.swap(first, second)?;
     cx.reply.ok();
     Ok(())

@@ -10,10 +10,10 @@ use crate::command::commands;
 use crate::commands::scan::{self, Page, ScanOptions, Scanned, selects};
 use crate::context::Context;
 use crate::db::Db;
+use crate::engine::Engine;
 use crate::error::Outcome;
 use crate::key::{KEY_SHARDS, Key};
 use crate::lock::{Obstacle, ShardId};
-use crate::routing::Fates;
 
 commands! {
     group: "generic";
@@ -83,7 +83,7 @@ fn randomkey(cx: &mut Context<'_>, _: Args<'_>) -> Outcome {
         let rank = cx.rng.usize(..total);
         let shard = ShardId(running_totals.partition_point(|&total| total <= rank) as u16);
         let name = cx.db.visit(shard)?.and_then(|table| table.random(cx.rng)).map(|entry| entry.key().to_vec());
-        let name = name.filter(|name| cx.engine.fates.shows(name));
+        let name = name.filter(|name| is_listed(cx.engine, name));
         if let Some(name) = name.as_ref().filter(|name| cx.db.peek(Key::new(name)).is_some()) {
             cx.reply.bulk(name);
             return Ok(());
@@ -101,6 +101,11 @@ fn randomkey(cx: &mut Context<'_>, _: Args<'_>) -> Outcome {
     // A pause or a replica keeps expired keys, and Redis names one of them rather than call the database empty.
     cx.reply.bulk_or_null(choice.or(expired.filter(|_| cx.db.hides_expired())));
     Ok(())
+}
+
+#[inline]
+fn is_listed(engine: &Engine, name: &[u8]) -> bool {
+    engine.fates.shows(name) && !engine.is_reserved(name)
 }
 
 /// Shows `visit` the live ones among about `count` keys from `cursor` on, and gives the cursor after them.
@@ -148,7 +153,7 @@ impl<V: FnMut(&Entry)> Walk<V> {
             db.visit(shard)?;
             let (id, now_ms) = (db.id, db.now_ms());
             let table = db.held.get(shard).table(id);
-            let next = table.and_then(|table| self.step(table, now_ms, &db.engine.fates, &mut doubtful));
+            let next = table.and_then(|table| self.step(table, now_ms, db.engine, &mut doubtful));
             self.cursor = (u64::from(shard.0) << 32) + next.map_or(1 << 32, u64::from);
             for name in doubtful.drain(..) {
                 db.peek(Key::new(&name)).into_iter().for_each(&mut self.visit);
@@ -158,13 +163,13 @@ impl<V: FnMut(&Entry)> Walk<V> {
     }
 
     /// Gives the table's next cursor. Hashes that may have lost their last field go to `doubtful`.
-    fn step(&mut self, table: &Table, now_ms: i64, fates: &Fates, doubtful: &mut Vec<Box<[u8]>>) -> Option<u32> {
+    fn step(&mut self, table: &Table, now_ms: i64, engine: &Engine, doubtful: &mut Vec<Box<[u8]>>) -> Option<u32> {
         let has_passed = |deadline_ms: Option<i64>| deadline_ms.is_some_and(|deadline_ms| deadline_ms < now_ms);
         let mut cursor = self.cursor as u32;
         for _ in 0..BUCKETS_PER_STEP {
             cursor = table.scan(cursor, |entry| {
                 self.budget = self.budget.saturating_sub(1);
-                if !fates.shows(entry.key()) {
+                if !is_listed(engine, entry.key()) {
                     return;
                 }
                 if !has_passed(entry.earliest_deadline_ms()) {
