@@ -236,6 +236,10 @@ impl Cluster {
         let node = &mut self.record.nodes[sender];
         (node.heard_at, node.offset, node.dial_at) = (self.now, message.offset, 0);
         node.takes_extensions |= message.takes_extensions;
+        // It could win slots before it answers a ping, and would then keep the cluster down as a failed primary.
+        if node.has_failed() && !node.is_voter() {
+            self.acquit(sender);
+        }
         self.raise_current_epoch(message.claim.current_epoch);
         if message.is_paused {
             self.note_final_offset(sender, message.offset);

@@ -60,13 +60,14 @@ impl Cluster {
             Health::Suspected => (node.health, self.availability.is_stale) = (Health::Fine, true),
             // Its replicas get time to finish an election.
             Health::Failed { since } if node.is_voter() && self.now - since <= 2 * self.settings.node_timeout => {}
-            Health::Failed { .. } => {
-                node.health = Health::Fine;
-                let line = format!("The node {node} is back");
-                self.note(line);
-                self.touch();
-            }
+            Health::Failed { .. } => self.acquit(key),
         }
+    }
+
+    pub(super) fn acquit(&mut self, key: Key) {
+        self.record.nodes[key].health = Health::Fine;
+        self.note(format!("The node {} is back", self.record.nodes[key]));
+        self.touch();
     }
 
     pub(super) fn take_report(&mut self, reporter: Key, key: Key, is_down: bool) {
