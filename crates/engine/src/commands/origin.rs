@@ -17,7 +17,7 @@ commands! {
     "ORIGIN" => container { since: "8.8.0", complexity: "That of the subcommand", arity: -2 }
 
     /// Deletes a row from its database, with its cached copy and its pending changes. Counts the rows that the database had.
-    "ORIGIN|DELETE key" => unmapped { since: "8.8.0", complexity: "One statement", flags: WRITE | NOSCRIPT | NO_MULTI,
+    "ORIGIN|DELETE key" => unmapped { since: "8.8.0", complexity: "One statement", flags: WRITE | NOSCRIPT,
         acl: KEYSPACE | DANGEROUS, keys: [at(2, RM | DELETE)] }
 
     /// Starts loading the rows of a mapping in the background, in the order of their keys.
