@@ -36,8 +36,10 @@ fn the_link_runs_over_tls_to_and_from_redis() {
         run(&primary, "DEBUG POPULATE 2000 key 1000");
         run(&replica, &format!("REPLICAOF 127.0.0.1 {port}"));
         crate::flood(&primary, 2048);
-        wait_until(|| run(&primary, "SET k v; WAIT 1 100").integer() == 1);
-        assert_eq!(run(&replica, "DEBUG DIGEST"), run(&primary, "DEBUG DIGEST"));
+        // Redis counts a replica that is still loading for writes that came before its snapshot.
+        catch_up(&replica, &primary);
+        assert_eq!(run(&primary, "SET k v; WAIT 1 0").integer(), 1);
+        assert_same(&replica, &primary);
         assert!(info(&primary, "slave0").contains(&format!("port={replica_port},")));
     }
 }
