@@ -21,10 +21,12 @@ mod resharding;
 mod rounds;
 mod scaling;
 mod speed;
+mod stand;
 mod strong;
+mod subscribers;
 mod workloads;
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::{Context, ensure};
@@ -51,6 +53,9 @@ pub(crate) struct Options {
     /// Measure this binary instead of building the workspace's
     #[arg(long, value_name = "PATH")]
     ochre: Option<PathBuf>,
+    /// Compare with this ochre binary, which takes Redis's place; for the section `speed` alone
+    #[arg(long, value_name = "PATH")]
+    baseline: Option<PathBuf>,
 }
 
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
@@ -88,6 +93,7 @@ enum Section {
 }
 
 pub(crate) fn run(options: &Options) -> anyhow::Result<()> {
+    ensure!(options.baseline.is_none() || options.sections == [Section::Speed], "--baseline is for `speed` alone");
     let cores = Cores::find()?;
     for peer in Peer::ALL {
         ensure!(peer.install()?, "the benchmark needs {peer}: {HOW_TO_GET_PEERS}");
@@ -151,11 +157,12 @@ impl Bench<'_> {
 
     /// An empty ochre with a worker for each of these cores.
     fn start_ochre(&self, cores: &[usize], arguments: &[&str]) -> anyhow::Result<Server> {
-        Server::ochre(&self.ochre)
-            .args(["--workers", &cores.len().to_string()])
-            .args(arguments)
-            .pin_to(cores)
-            .try_start()
+        start_binary(&self.ochre, cores, arguments)
+    }
+
+    /// A contestant's binary, if it is an ochre.
+    fn binary_of(&self, index: usize) -> Option<&Path> {
+        [Some(&*self.ochre), self.options.baseline.as_deref(), None][index]
     }
 
     /// The contestants, empty, all on the same cores.
@@ -165,11 +172,16 @@ impl Bench<'_> {
     }
 
     fn start_contestant(&self, index: usize, cores: &[usize], arguments: &[&str]) -> anyhow::Result<Server> {
-        let Some(peer) = index.checked_sub(1).map(|index| Peer::ALL[index]) else {
-            return self.start_ochre(cores, arguments);
-        };
+        if let Some(binary) = self.binary_of(index) {
+            return start_binary(binary, cores, arguments);
+        }
+        let peer = Peer::ALL[index - 1];
         Server::peer(peer).with_context(|| format!("{peer} is gone"))?.args(arguments).pin_to(cores).try_start()
     }
+}
+
+fn start_binary(ochre: &Path, cores: &[usize], arguments: &[&str]) -> anyhow::Result<Server> {
+    Server::ochre(ochre).args(["--workers", &cores.len().to_string()]).args(arguments).pin_to(cores).try_start()
 }
 
 /// Builds a target in the release profile, and returns the path of `product` there.

@@ -7,6 +7,7 @@ use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
+use anyhow::Context;
 use rustls::{ClientConfig, ClientConnection, StreamOwned};
 
 use crate::{PATIENCE, Value};
@@ -92,6 +93,12 @@ impl Client {
     #[track_caller]
     pub fn info(&mut self, field: &str) -> String {
         self.run("INFO").info_field(field).expect("INFO has the field").to_owned()
+    }
+
+    /// A field of INFO that is a number.
+    pub fn try_figure(&mut self, field: &str) -> anyhow::Result<f64> {
+        let info = self.try_call(["INFO"])?.value;
+        Ok(info.info_field(field).with_context(|| format!("INFO has no {field}"))?.parse()?)
     }
 
     /// Sends all the commands without waiting, and reads one reply for each. It does not work over TLS.

@@ -4,17 +4,20 @@
 //! with errors or misses.
 
 use std::io::{self, Read, Write};
+use std::net::Ipv4Addr;
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, bail, ensure};
 use mio::net::TcpStream;
 use mio::{Events, Interest, Poll, Token};
 use ochre_testkit::{PATIENCE, Server};
+use rustls::{ClientConfig, ClientConnection};
 
 #[derive(Clone, Copy, PartialEq)]
 pub(super) struct Request<'a> {
     /// Separated by spaces, with `~` for a space inside a word and ` ; ` between two commands. Each run of `#` becomes
-    /// the last digits of the request's number.
+    /// the last digits of the request's number, and a word such as `<1024>` becomes so many bytes.
     pub(super) words: &'a str,
     /// How the reply to each command must start, in RESP2.
     pub(super) reply: &'a str,
@@ -52,16 +55,30 @@ pub(super) struct Load {
 
 impl Load {
     pub(super) fn connect(server: &Server, connections: usize) -> anyhow::Result<Self> {
+        Self::connect_to(server.port(), None, connections)
+    }
+
+    /// Connects to a loopback port, perhaps with TLS.
+    pub(super) fn connect_to(port: u16, tls: Option<&Arc<ClientConfig>>, connections: usize) -> anyhow::Result<Self> {
         let poll = Poll::new()?;
         let connect = |index| {
-            let stream = std::net::TcpStream::connect(server.address())?;
+            let mut stream = std::net::TcpStream::connect((Ipv4Addr::LOCALHOST, port))?;
             stream.set_nodelay(true)?;
+            let tls = tls.map(|config| shake_hands(config, &mut stream)).transpose()?;
             stream.set_nonblocking(true)?;
             let mut stream = TcpStream::from_std(stream);
             poll.registry().register(&mut stream, Token(index), Interest::READABLE | Interest::WRITABLE)?;
-            Ok(Connection { stream, output: Vec::new(), sent: 0, input: vec![0; 16 << 10], received: 0, awaited: 0 })
+            Ok(Connection {
+                stream,
+                tls,
+                output: Vec::new(),
+                sent: 0,
+                input: vec![0; 16 << 10],
+                received: 0,
+                awaited: 0,
+            })
         };
-        let connections = (0..connections).map(connect).collect::<io::Result<_>>()?;
+        let connections = (0..connections).map(connect).collect::<anyhow::Result<_>>()?;
         Ok(Self { poll, connections, random: fastrand::Rng::with_seed(1), trailer: None })
     }
 
@@ -143,8 +160,17 @@ impl Load {
     }
 }
 
+fn shake_hands(config: &Arc<ClientConfig>, stream: &mut std::net::TcpStream) -> anyhow::Result<Box<ClientConnection>> {
+    let mut tls = ClientConnection::new(Arc::clone(config), Ipv4Addr::LOCALHOST.into())?;
+    tls.set_buffer_limit(None);
+    stream.set_read_timeout(Some(PATIENCE))?;
+    tls.complete_io(stream).context("the TLS handshake failed")?;
+    Ok(Box::new(tls))
+}
+
 struct Connection {
     stream: TcpStream,
+    tls: Option<Box<ClientConnection>>,
     output: Vec<u8>,
     sent: usize,
     input: Vec<u8>,
@@ -154,11 +180,22 @@ struct Connection {
 
 impl Connection {
     fn send(&mut self) -> io::Result<()> {
+        match self.write_all() {
+            Err(error) if error.kind() == io::ErrorKind::WouldBlock => Ok(()),
+            outcome => outcome,
+        }
+    }
+
+    fn write_all(&mut self) -> io::Result<()> {
         while self.sent < self.output.len() {
-            match self.stream.write(&self.output[self.sent..]) {
-                Err(error) if error.kind() == io::ErrorKind::WouldBlock => break,
-                written => self.sent += written?,
-            }
+            let rest = &self.output[self.sent..];
+            self.sent += match &mut self.tls {
+                Some(tls) => tls.writer().write(rest)?,
+                None => self.stream.write(rest)?,
+            };
+        }
+        while let Some(tls) = self.tls.as_mut().filter(|tls| tls.wants_write()) {
+            tls.write_tls(&mut self.stream)?;
         }
         Ok(())
     }
@@ -168,7 +205,12 @@ impl Connection {
             if self.received == self.input.len() {
                 self.input.resize(2 * self.received, 0);
             }
-            match self.stream.read(&mut self.input[self.received..]) {
+            let room = &mut self.input[self.received..];
+            let read = match &mut self.tls {
+                Some(tls) => rustls::Stream::new(&mut **tls, &mut self.stream).read(room),
+                None => self.stream.read(room),
+            };
+            match read {
                 Ok(0) => bail!("the server closed the connection"),
                 Err(error) if error.kind() == io::ErrorKind::WouldBlock => break,
                 read => self.received += read?,
@@ -208,6 +250,12 @@ fn skip_reply(input: &[u8]) -> Option<&[u8]> {
     }
 }
 
+/// What a word of a [`Request`] stands for, but for its number.
+pub(super) fn expand(word: &str) -> String {
+    let length = word.strip_prefix('<').and_then(|rest| rest.strip_suffix('>')?.parse().ok());
+    length.map_or_else(|| word.replace('~', " "), |length| "v".repeat(length))
+}
+
 /// An encoded request, and the places in it for its number.
 struct Template {
     bytes: Vec<u8>,
@@ -216,7 +264,7 @@ struct Template {
 
 impl Template {
     fn new(words: &str) -> Self {
-        let encode = |command: &str| ochre_testkit::encode(command.split(' ').map(|word| word.replace('~', " ")));
+        let encode = |command: &str| ochre_testkit::encode(command.split(' ').map(expand));
         let bytes = Vec::from_iter(words.split(" ; ").flat_map(encode));
         let mut places = Vec::new();
         let mut start = 0;

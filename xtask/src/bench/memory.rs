@@ -8,10 +8,11 @@ use ochre_testkit::Client;
 
 use super::machine::resident_bytes;
 use super::report::{Table, Verdict};
+use super::rounds::geometric_mean;
 use super::workloads::{MEMORY, OTHER_MEMORY};
 use super::{Bench, CONTESTANTS};
 
-const MEAN_TARGET: f64 = 0.75;
+const MEAN_TARGET: f64 = 0.70;
 const CONNECTIONS: u32 = 10_000;
 /// ochre's bytes for each.
 const CONNECTION_TARGET: f64 = 8000.0;
@@ -45,7 +46,7 @@ pub(super) fn measure(bench: &Bench) -> anyhow::Result<Table> {
         table.add(name, figures, Verdict::at_most(1.0, ratio));
         ratios.push(ratio);
         if ratios.len() == MEMORY.len() && bench.options.only.is_empty() {
-            let mean = ratios.iter().product::<f64>().powf(1.0 / ratios.len() as f64);
+            let mean = geometric_mean(&ratios);
             let figures = CONTESTANTS.iter().map(|_| String::new()).chain([format!("{mean:.2}")]);
             table.add("geometric mean of the above", figures, Verdict::at_most(MEAN_TARGET, mean));
         }

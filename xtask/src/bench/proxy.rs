@@ -7,7 +7,7 @@ use super::Bench;
 use super::load::{Fill, Load, Request};
 use super::machine::{cpu_time, on_cores};
 use super::report::{Table, Verdict};
-use super::rounds::Rounds;
+use super::rounds::{Rounds, rate_by};
 
 const CONNECTIONS: usize = 50;
 const SERVERS: usize = 3;
@@ -51,11 +51,8 @@ pub(super) fn measure(bench: &Bench) -> anyhow::Result<Table> {
         for (name, request, depth) in cases {
             eprintln!("timing {name}");
             let rounds = Rounds::<2>::play(bench.options.rounds, |contestant| {
-                let mut run = |duration| loads[contestant].run_for(duration, request, KEYS, depth);
-                run(bench.turn() / 10)?;
-                let start = cpu_time(&proxies[contestant])?;
-                let requests = run(bench.turn())?;
-                Ok(requests as f64 / (cpu_time(&proxies[contestant])? - start).as_secs_f64())
+                let run = |duration| loads[contestant].run_for(duration, request, KEYS, depth);
+                rate_by(|| cpu_time(&proxies[contestant]), bench.turn(), run)
             })?;
             let ratio = rounds.ratio(0, 1);
             table.add(&name, rounds.thousands().chain([ratio.to_string()]), Verdict::at_least(1.0, ratio.median));

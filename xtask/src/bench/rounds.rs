@@ -1,6 +1,7 @@
 //! Taking turns, and the statistics of the results.
 
 use std::fmt;
+use std::time::Duration;
 
 /// One rate for each of `N` contestants in each round.
 pub(super) struct Rounds<const N: usize>(Vec<[f64; N]>);
@@ -8,15 +9,24 @@ pub(super) struct Rounds<const N: usize>(Vec<[f64; N]>);
 impl<const N: usize> Rounds<N> {
     /// Calls `turn` with each contestant's index once a round, in a new order each time.
     pub(super) fn play(rounds: u16, mut turn: impl FnMut(usize) -> anyhow::Result<f64>) -> anyhow::Result<Self> {
+        let [results] = Self::play_for_several(rounds, |contestant| Ok([turn(contestant)?]))?;
+        Ok(results)
+    }
+
+    /// The same where a turn gives several figures.
+    pub(super) fn play_for_several<const FIGURES: usize>(
+        rounds: u16,
+        mut turn: impl FnMut(usize) -> anyhow::Result<[f64; FIGURES]>,
+    ) -> anyhow::Result<[Self; FIGURES]> {
         let mut order: [usize; N] = std::array::from_fn(|index| index);
-        let mut results = vec![[0.0; N]; rounds.into()];
+        let mut results = vec![[[0.0; FIGURES]; N]; rounds.into()];
         for rates in &mut results {
             fastrand::shuffle(&mut order);
             for contestant in order {
                 rates[contestant] = turn(contestant)?;
             }
         }
-        Ok(Self(results))
+        Ok(std::array::from_fn(|index| Self(results.iter().map(|round| round.map(|figures| figures[index])).collect())))
     }
 
     pub(super) fn medians(&self) -> [f64; N] {
@@ -43,6 +53,30 @@ impl<const N: usize> Rounds<N> {
         };
         Spread { lower_quartile: quantile(0.25), median: quantile(0.5), upper_quartile: quantile(0.75) }
     }
+}
+
+impl Rounds<3> {
+    /// Of ochre's rate to the faster peer's. Picking that peer in each round would count the noise of both against ochre.
+    pub(super) fn lead(&self) -> Spread {
+        std::cmp::min_by(self.ratio(0, 1), self.ratio(0, 2), |one, other| one.median.total_cmp(&other.median))
+    }
+}
+
+/// One turn: the requests that `run` makes in that time, per second of `clock`.
+pub(super) fn rate_by(
+    clock: impl Fn() -> anyhow::Result<Duration>,
+    turn: Duration,
+    mut run: impl FnMut(Duration) -> anyhow::Result<u64>,
+) -> anyhow::Result<f64> {
+    // The previous turn was another server's, and the caches are full of it.
+    run(turn / 10)?;
+    let start = clock()?;
+    let requests = run(turn)?;
+    Ok(requests as f64 / (clock()? - start).as_secs_f64())
+}
+
+pub(super) fn geometric_mean(ratios: &[f64]) -> f64 {
+    ratios.iter().product::<f64>().powf(1.0 / ratios.len() as f64)
 }
 
 #[derive(Clone, Copy)]

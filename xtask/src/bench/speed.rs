@@ -9,13 +9,15 @@ use anyhow::Context;
 use ochre_testkit::Server;
 
 use super::load::{Load, Request};
-use super::machine::{cpu_time, on_cores};
+use super::machine::on_cores;
 use super::report::{Table, Verdict};
-use super::rounds::Rounds;
+use super::rounds::{Rounds, geometric_mean, rate_by};
+use super::stand::Stand;
 use super::workloads::{SPEED, Workload};
 use super::{Bench, CONTESTANTS};
 
-const CONNECTIONS: usize = 50;
+pub(super) const CONNECTIONS: usize = 50;
+const MEAN_TARGET: f64 = 1.5;
 
 pub(super) fn measure(bench: &Bench) -> anyhow::Result<Table> {
     let title = format!(
@@ -23,26 +25,36 @@ pub(super) fn measure(bench: &Bench) -> anyhow::Result<Table> {
          Medians (and quartiles) of {} rounds.",
         bench.options.rounds
     );
-    let mut table = Table::new(title, &[&CONTESTANTS, &["ochre / faster peer"]]);
+    let has_baseline = bench.options.baseline.is_some();
+    let (names, heading) = match has_baseline {
+        true => (["ochre", "baseline", "Valkey"], "ochre / baseline"),
+        false => (CONTESTANTS, "ochre / faster peer"),
+    };
+    let verdict = |target, ratio| Verdict::at_least(if has_baseline { 1.0 } else { target }, ratio);
+    let (mut table, mut in_mean) = (Table::new(title, &[&names, &[heading]]), Vec::new());
     let cases = cases(bench, SPEED);
     for cases in cases.chunk_by(|one, next| one.servers() == next.servers()) {
         on_cores(&[bench.cores.load], || {
-            let servers = bench.start_contestants(&[bench.cores.server], cases[0].workload.arguments)?;
-            let mut loads = cases[0].prepare(&servers)?;
+            eprintln!("loading the data for {}", cases[0].workload.name);
+            let set_up = |index| Stand::set_up(bench, index, cases[0].workload).context(names[index]);
+            let mut stands = [set_up(0)?, set_up(1)?, set_up(2)?];
             for case in cases {
                 eprintln!("timing {}", case.name);
-                let rounds = Rounds::<3>::play(bench.options.rounds, |contestant| {
-                    case.rate(&mut loads[contestant], bench.turn(), || cpu_time(&servers[contestant]))
-                        .context(CONTESTANTS[contestant])
+                let rounds = Rounds::<3>::play(bench.options.rounds, |index| {
+                    stands[index].rate(case.workload, case.depth, bench.turn()).context(names[index])
                 })?;
-                // Picking the faster peer in each round instead would count the noise of both against ochre.
-                let ratio =
-                    std::cmp::min_by(rounds.ratio(0, 1), rounds.ratio(0, 2), |a, b| a.median.total_cmp(&b.median));
+                let ratio = if has_baseline { rounds.ratio(0, 1) } else { rounds.lead() };
                 let figures = rounds.thousands().chain([ratio.to_string()]);
-                table.add(&case.name, figures, Verdict::at_least(case.target, ratio.median));
+                table.add(&case.name, figures, verdict(case.target, ratio.median));
+                in_mean.extend(case.workload.is_in_mean.then_some(ratio.median));
             }
             Ok(())
         })?;
+    }
+    if in_mean.len() == SPEED.iter().filter(|workload| workload.is_in_mean).count() {
+        let mean = geometric_mean(&in_mean);
+        let figures = names.iter().map(|_| String::new()).chain([format!("{mean:.2}")]);
+        table.add("mean of collections, stream, script, AOF", figures, verdict(MEAN_TARGET, mean));
     }
     Ok(table)
 }
@@ -55,20 +67,20 @@ pub(super) struct Case {
     pub(super) target: f64,
 }
 
-/// Those that were asked for.
+/// Those that were asked for. The word "mean" asks for all that make it up.
 pub(super) fn cases(bench: &Bench, workloads: &'static [Workload]) -> Vec<Case> {
     let all = workloads.iter().flat_map(|workload| {
         let case =
             move |&(depth, target)| Case { name: format!("{}, depth {depth}", workload.name), workload, depth, target };
         workload.targets.iter().map(case)
     });
-    all.filter(|case| bench.wants(&case.name)).collect()
+    all.filter(|case| bench.wants(&case.name) || case.workload.is_in_mean && bench.wants("mean")).collect()
 }
 
 impl Case {
     /// What its servers must be like.
     fn servers(&self) -> impl PartialEq {
-        (self.workload.data, self.workload.arguments)
+        (self.workload.data, self.workload.arguments, self.workload.setting)
     }
 
     /// Fills each server with the data, and connects to it.
@@ -103,11 +115,6 @@ impl Case {
         turn: Duration,
         clock: impl Fn() -> anyhow::Result<Duration>,
     ) -> anyhow::Result<f64> {
-        let mut run = |duration| load.run_for(duration, request, self.workload.data[0].numbers, self.depth);
-        // The previous turn was another server's, and the caches are full of it.
-        run(turn / 10)?;
-        let start = clock()?;
-        let requests = run(turn)?;
-        Ok(requests as f64 / (clock()? - start).as_secs_f64())
+        rate_by(clock, turn, |duration| load.run_for(duration, request, self.workload.data[0].numbers, self.depth))
     }
 }

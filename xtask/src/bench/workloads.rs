@@ -17,13 +17,30 @@ pub(super) struct Workload {
     pub(super) data: &'static [Fill<'static>],
     /// Given to each server.
     pub(super) arguments: &'static [&'static str],
+    pub(super) setting: Setting,
     /// Sent with random numbers from the range that the first fill covers.
     pub(super) request: Request<'static>,
     /// Each pipeline depth, with the least ratio to the faster peer that is wanted there.
     pub(super) targets: &'static [(usize, f64)],
+    /// Whether it is one of the collection, stream, script and AOF workloads, whose mean has a target.
+    pub(super) is_in_mean: bool,
 }
 
-const MAIN_TARGETS: &[(usize, f64)] = &[(1, 1.1), (16, 1.5), (64, 2.0)];
+/// What a workload needs besides data and arguments.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Setting {
+    Plain,
+    Tls,
+    /// So many clients read what the request publishes.
+    Subscribers(usize),
+    /// The data does not fit, and the requests name new keys, so that each must evict another.
+    Evicting,
+    /// ochre has a worker on the load's core too.
+    TwoWorkers,
+}
+
+const MAIN_TARGETS: &[(usize, f64)] = &[(1, 1.2), (16, 1.8), (64, 2.5)];
+const ACL_TARGETS: &[(usize, f64)] = &[(1, 1.1), (16, 1.5), (64, 2.0)];
 
 const AT_LEAST_AS_FAST: &[(usize, f64)] = &[(16, 1.0)];
 
@@ -47,6 +64,14 @@ const HASHES: &[Fill] = &[Fill::once(HSET, MILLION)];
 const SETS: &[Fill] = &[Fill::once(SADD, MILLION)];
 const SORTED_SETS: &[Fill] = &[Fill::once(ZADD, MILLION)];
 
+/// 200 MB each, which no processor's cache holds.
+const SET_1_KB: Request = request("SET key:######## <1024>", "+OK");
+const SET_100_KB: Request = request("SET key:######## <102400>", "+OK");
+const VALUES_OF_1_KB: &[Fill] = &[Fill::once(SET_1_KB, 200_000)];
+const VALUES_OF_100_KB: &[Fill] = &[Fill::once(SET_100_KB, 2000)];
+const ONE_KEY: &[Fill] = &[Fill::once(SET, 1), Fill::once(request("SET counter 0", "+OK"), 1)];
+const AT_THE_LIMIT: &[&str] = &["--maxmemory", "64mb", "--maxmemory-policy", "allkeys-lru"];
+
 /// A rewrite would run in a peer's child process, whose time is not counted.
 const EVERYSEC: &[&str] = &["--appendonly", "yes", "--appendfsync", "everysec", "--auto-aof-rewrite-percentage", "0"];
 
@@ -55,7 +80,19 @@ const RULES: &[&str] =
     &["--user", "default", "on", "nopass", "~session:*", "%R~shared:*", "~key:*", "+@all", "-@dangerous"];
 
 const fn workload(name: &'static str, data: &'static [Fill<'static>], request: Request<'static>) -> Workload {
-    Workload { name, data, arguments: &[], request, targets: AT_LEAST_AS_FAST }
+    Workload {
+        name,
+        data,
+        arguments: &[],
+        setting: Setting::Plain,
+        request,
+        targets: AT_LEAST_AS_FAST,
+        is_in_mean: false,
+    }
+}
+
+const fn in_mean(name: &'static str, data: &'static [Fill<'static>], request: Request<'static>) -> Workload {
+    Workload { is_in_mean: true, ..workload(name, data, request) }
 }
 
 const fn request(words: &'static str, reply: &'static str) -> Request<'static> {
@@ -71,7 +108,7 @@ pub(super) const LEASES: &[Workload] = &[Workload {
 pub(super) const SPEED: &[Workload] = &[
     Workload { targets: MAIN_TARGETS, ..workload("GET", STRINGS_AND_SCRIPT, GET) },
     Workload { targets: MAIN_TARGETS, ..workload("SET", STRINGS_AND_SCRIPT, SET) },
-    workload(
+    in_mean(
         "script of one GET",
         STRINGS_AND_SCRIPT,
         request("EVALSHA 620cd258c2c9c88c9d10db67812ccf663d96bdc6 1 key:########", "$32"),
@@ -86,22 +123,36 @@ pub(super) const SPEED: &[Workload] = &[
             "*10\r\n$1",
         ),
     ),
-    workload("HSET", HASHES, HSET),
-    workload("HGET", HASHES, request("HGET hash:##### field:########", "$16")),
-    workload(
+    in_mean("HSET", HASHES, HSET),
+    in_mean("HGET", HASHES, request("HGET hash:##### field:########", "$16")),
+    in_mean(
         "LPUSH and RPOP",
         &[Fill::once(LPUSH, MILLION)],
         request("LPUSH list:#### item:######## ; RPOP list:####", ":101 ; $13"),
     ),
-    workload("SADD", SETS, request("SADD set:## newcomer:######", ":")),
-    workload("SISMEMBER", SETS, request("SISMEMBER set:## member:########", ":1")),
-    workload("ZADD", SORTED_SETS, request("ZADD zset:## INCR 1### member:########", "$")),
-    workload("ZRANK", SORTED_SETS, request("ZRANK zset:## member:########", ":")),
-    workload("ZREVRANGE of ten", SORTED_SETS, request("ZREVRANGE zset:## 0 9 WITHSCORES", "*20")),
-    workload("XADD", &[Fill::once(XADD, MILLION)], XADD),
-    Workload { arguments: RULES, targets: MAIN_TARGETS, ..workload("GET under ACL rules", STRINGS, GET) },
-    Workload { arguments: RULES, targets: MAIN_TARGETS, ..workload("SET under ACL rules", STRINGS, SET) },
-    Workload { arguments: EVERYSEC, targets: &[(16, 1.5)], ..workload("SET with everysec", STRINGS, SET) },
+    in_mean("SADD", SETS, request("SADD set:## newcomer:######", ":")),
+    in_mean("SISMEMBER", SETS, request("SISMEMBER set:## member:########", ":1")),
+    in_mean("ZADD", SORTED_SETS, request("ZADD zset:## INCR 1### member:########", "$")),
+    in_mean("ZRANK", SORTED_SETS, request("ZRANK zset:## member:########", ":")),
+    in_mean("ZREVRANGE of ten", SORTED_SETS, request("ZREVRANGE zset:## 0 9 WITHSCORES", "*20")),
+    in_mean("XADD", &[Fill::once(XADD, MILLION)], XADD),
+    Workload { arguments: RULES, targets: ACL_TARGETS, ..workload("GET under ACL rules", STRINGS, GET) },
+    Workload { arguments: RULES, targets: ACL_TARGETS, ..workload("SET under ACL rules", STRINGS, SET) },
+    Workload { arguments: EVERYSEC, targets: &[(16, 1.5)], ..in_mean("SET with everysec", STRINGS, SET) },
+    workload("GET of 1KB", VALUES_OF_1_KB, request(GET.words, "$1024\r")),
+    workload("SET of 1KB", VALUES_OF_1_KB, SET_1_KB),
+    Workload { targets: &[(1, 1.0)], ..workload("GET of 100KB", VALUES_OF_100_KB, request(GET.words, "$102400\r")) },
+    Workload { targets: &[(1, 1.0)], ..workload("SET of 100KB", VALUES_OF_100_KB, SET_100_KB) },
+    Workload { setting: Setting::Tls, ..workload("GET over TLS", STRINGS, GET) },
+    Workload { setting: Setting::Tls, ..workload("SET over TLS", STRINGS, SET) },
+    Workload {
+        setting: Setting::Subscribers(100),
+        targets: &[(1, 1.0), (16, 1.0)],
+        ..workload("PUBLISH to 100 subscribers", &[], request("PUBLISH news <32>", ":100\r"))
+    },
+    Workload { arguments: AT_THE_LIMIT, setting: Setting::Evicting, ..workload("SET with eviction", STRINGS, SET) },
+    Workload { setting: Setting::TwoWorkers, ..workload("GET of one hot key", ONE_KEY, GET) },
+    Workload { setting: Setting::TwoWorkers, ..workload("INCR of one hot key", ONE_KEY, request("INCR counter", ":")) },
 ];
 
 pub(super) const SAVED_STRINGS: Fill = Fill::once(SET, 3 * MILLION);
@@ -124,6 +175,7 @@ pub(super) const REPLICATED: &[(&str, Fill)] = &[("SET", STRINGS[0]), ("HSET", H
 pub(super) const SCALING: &[Workload] = &[Workload {
     name: "LPOS",
     arguments: &[],
+    setting: Setting::Plain,
     data: &[
         Fill {
             request: Request { words: "RPUSH list:######## item:########", reply: ":" },
@@ -134,6 +186,7 @@ pub(super) const SCALING: &[Workload] = &[Workload {
     ],
     request: Request { words: "LPOS list:######## item:--last--", reply: ":16000\r" },
     targets: &[(16, 1.7)],
+    is_in_mean: false,
 }];
 
 const fn shape(words: &'static str, reply: &'static str) -> Fill<'static> {
