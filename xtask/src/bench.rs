@@ -4,14 +4,16 @@
 //! short turns in shuffled order, ratios are formed within a round, and the median over rounds is reported.
 
 mod big_keys;
+mod ceilings;
 mod churn;
 mod eviction;
 mod expiry;
 mod failover;
+mod growth;
 mod hot_keys;
+mod latency;
 mod leases;
 mod load;
-mod machine;
 mod memory;
 mod persistence;
 mod proxy;
@@ -24,6 +26,7 @@ mod speed;
 mod stand;
 mod strong;
 mod subscribers;
+mod wall_clock;
 mod workloads;
 
 use std::path::{Path, PathBuf};
@@ -33,9 +36,9 @@ use anyhow::{Context, ensure};
 use clap::ValueEnum;
 use ochre_testkit::{Peer, Server};
 
-use self::machine::Cores;
 use self::report::Table;
-use crate::{HOW_TO_GET_PEERS, built, run_cargo};
+use crate::machine::{self, Cores};
+use crate::{HOW_TO_GET_PEERS, build};
 
 #[derive(clap::Args)]
 pub(crate) struct Options {
@@ -50,6 +53,9 @@ pub(crate) struct Options {
     /// The length of a turn, in milliseconds
     #[arg(long, default_value_t = 200, value_parser = clap::value_parser!(u64).range(10..=60_000))]
     turn_ms: u64,
+    /// The number of keys from which `latency`, `wall-clock`, `growth` and `ceilings` derive their sizes
+    #[arg(long, default_value_t = 2_000_000, value_parser = clap::value_parser!(u32).range(1000..=10_000_000))]
+    keys: u32,
     /// Measure this binary instead of building the workspace's
     #[arg(long, value_name = "PATH")]
     ochre: Option<PathBuf>,
@@ -62,6 +68,14 @@ pub(crate) struct Options {
 enum Section {
     /// Requests per second of the server's CPU time, on one core
     Speed,
+    /// The longest waits on a fixed schedule, while the keyspace grows and during a save
+    Latency,
+    /// Requests per second of the real redis-benchmark, with one thread and with two
+    WallClock,
+    /// Time per request and memory per key, with ten times the keys or the connections
+    Growth,
+    /// The most that the sequencer and a replica can take, each alone
+    Ceilings,
     /// What a hit of CACHE.GET costs beside one of GET
     Leases,
     /// Resident bytes per key, element or idle connection
@@ -110,6 +124,10 @@ pub(crate) fn run(options: &Options) -> anyhow::Result<()> {
     for section in if options.sections.is_empty() { Section::value_variants() } else { &options.sections } {
         let table: Table = match section {
             Section::Speed => speed::measure(&bench),
+            Section::Latency => latency::measure(&bench),
+            Section::WallClock => wall_clock::measure(&bench),
+            Section::Growth => growth::measure(&bench),
+            Section::Ceilings => ceilings::measure(&bench),
             Section::Leases => leases::measure(&bench),
             Section::Memory => memory::measure(&bench),
             Section::Expiry => expiry::measure(&bench),
@@ -182,10 +200,4 @@ impl Bench<'_> {
 
 fn start_binary(ochre: &Path, cores: &[usize], arguments: &[&str]) -> anyhow::Result<Server> {
     Server::ochre(ochre).args(["--workers", &cores.len().to_string()]).args(arguments).pin_to(cores).try_start()
-}
-
-/// Builds a target in the release profile, and returns the path of `product` there.
-fn build(target: &str, product: &str) -> anyhow::Result<PathBuf> {
-    run_cargo(&format!("build --release {target}"))?;
-    built("release", product)
 }

@@ -1,14 +1,21 @@
-//! The project's chores: `cargo xtask test`, `conformance`, `crash`, `fuzz`, `bench`, `docs` and `package`.
+//! The project's chores: `cargo xtask test`, `conformance`, `crash`, `fuzz`, `soak`, `sanitize`, `bench`, `docs`
+//! and `package`.
 #![forbid(unsafe_code)]
 
 #[cfg(target_os = "linux")]
 mod bench;
 mod conformance;
 mod fuzz;
+#[cfg(target_os = "linux")]
+mod machine;
 mod package;
+mod sanitize;
+#[cfg(target_os = "linux")]
+mod soak;
 mod test;
 
 use std::env;
+use std::ffi::OsStr;
 use std::path::PathBuf;
 use std::process::{Command, ExitCode};
 
@@ -33,6 +40,11 @@ enum Chore {
     Package(package::Options),
     /// Run the parsers' fuzz targets
     Fuzz(fuzz::Options),
+    /// Keep a primary and its replica under a mixed load, and check that they stay level and end equal
+    #[cfg(target_os = "linux")]
+    Soak(soak::Options),
+    /// Run the tests of the unsafe code under AddressSanitizer, with the nightly toolchain
+    Sanitize(sanitize::Options),
     /// Measure ochre beside Redis and Valkey, and print the ratios
     #[cfg(target_os = "linux")]
     Bench(bench::Options),
@@ -46,6 +58,9 @@ fn main() -> ExitCode {
         Chore::Docs => docs(),
         Chore::Package(options) => package::run(&options),
         Chore::Fuzz(options) => fuzz::run(&options),
+        #[cfg(target_os = "linux")]
+        Chore::Soak(options) => soak::run(&options),
+        Chore::Sanitize(options) => sanitize::run(&options),
         #[cfg(target_os = "linux")]
         Chore::Bench(options) => bench::run(&options),
     };
@@ -71,7 +86,11 @@ fn docs() -> anyhow::Result<()> {
 
 /// The cargo that started this program, at the root of the workspace, with these arguments separated by spaces.
 fn cargo(arguments: &str) -> Command {
-    let mut command = Command::new(env::var_os("CARGO").unwrap_or_else(|| "cargo".into()));
+    in_workspace(&env::var_os("CARGO").unwrap_or_else(|| "cargo".into()), arguments)
+}
+
+fn in_workspace(program: &OsStr, arguments: &str) -> Command {
+    let mut command = Command::new(program);
     command.args(arguments.split(' ')).current_dir(ochre_testkit::workspace_root());
     // These describe xtask. Build scripts that watch them would run again each time that plain cargo took a turn.
     for (name, _) in env::vars_os() {
@@ -87,6 +106,13 @@ fn run_cargo(arguments: &str) -> anyhow::Result<()> {
     let status = cargo(arguments).status().context("cannot run cargo")?;
     ensure!(status.success(), "`cargo {arguments}` failed");
     Ok(())
+}
+
+/// Builds a target in the release profile, and returns the path of `product` there.
+#[cfg(target_os = "linux")]
+fn build(target: &str, product: &str) -> anyhow::Result<PathBuf> {
+    run_cargo(&format!("build --release {target}"))?;
+    built("release", product)
 }
 
 /// Where cargo puts `product` in a profile's folder.

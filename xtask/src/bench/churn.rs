@@ -6,9 +6,9 @@ use anyhow::Context;
 use ochre_testkit::Server;
 
 use super::load::{Fill, Request};
-use super::machine::{on_cores, peak_resident_bytes, resident_bytes};
 use super::report::{Table, Verdict};
 use super::{Bench, CONTESTANTS};
+use crate::machine::{on_cores, peak_resident_bytes, resident_bytes};
 
 const LIMIT_BYTES: usize = 1 << 30;
 const TARGET: f64 = 1.25;

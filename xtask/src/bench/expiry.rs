@@ -7,10 +7,10 @@ use anyhow::{Context, ensure};
 use ochre_testkit::Server;
 
 use super::load::{Fill, Request};
-use super::machine::on_cores;
 use super::report::{Table, Verdict};
 use super::workloads::EXPIRY;
 use super::{Bench, CONTESTANTS};
+use crate::machine::on_cores;
 
 const EXPIRING: u32 = 200_000;
 const TARGET: Duration = Duration::from_secs(1);

@@ -1,11 +1,11 @@
 //! A hit of CACHE.GET beside one of GET, on the same server.
 
 use super::Bench;
-use super::machine::{cpu_time, on_cores};
 use super::report::{Table, Verdict};
 use super::rounds::Rounds;
 use super::speed::cases;
 use super::workloads::{GET, LEASES};
+use crate::machine::{cpu_time, on_cores};
 
 pub(super) fn measure(bench: &Bench) -> anyhow::Result<Table> {
     let title = format!(

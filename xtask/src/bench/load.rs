@@ -3,6 +3,8 @@
 //! A request is encoded once, and only its digits are rewritten. Every reply is checked, so that a server cannot win
 //! with errors or misses.
 
+mod schedule;
+
 use std::io::{self, Read, Write};
 use std::net::Ipv4Addr;
 use std::sync::Arc;
@@ -13,6 +15,8 @@ use mio::net::TcpStream;
 use mio::{Events, Interest, Poll, Token};
 use ochre_testkit::{PATIENCE, Server};
 use rustls::{ClientConfig, ClientConnection};
+
+pub(super) use self::schedule::Schedule;
 
 #[derive(Clone, Copy, PartialEq)]
 pub(super) struct Request<'a> {

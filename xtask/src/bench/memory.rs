@@ -6,11 +6,11 @@ use anyhow::{Context, ensure};
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use ochre_testkit::Client;
 
-use super::machine::resident_bytes;
 use super::report::{Table, Verdict};
 use super::rounds::geometric_mean;
 use super::workloads::{MEMORY, OTHER_MEMORY};
 use super::{Bench, CONTESTANTS};
+use crate::machine::resident_bytes;
 
 const MEAN_TARGET: f64 = 0.70;
 const CONNECTIONS: u32 = 10_000;

@@ -8,12 +8,12 @@ use anyhow::{Context, ensure};
 use ochre_testkit::{Client, Server};
 
 use super::load::Load;
-use super::machine::family_bytes;
 use super::memory::SETTLING;
 use super::report::{Table, Verdict};
 use super::rounds::Rounds;
 use super::workloads::{SAVED_HASH, SAVED_STRINGS, STORED};
 use super::{Bench, CONTESTANTS};
+use crate::machine::family_bytes;
 
 const ARGUMENTS: &[&str] = &["--enable-debug-command", "yes"];
 /// A round takes seconds here.
@@ -89,43 +89,49 @@ fn save_under_overwrites(server: &Server) -> anyhow::Result<(f64, f64)> {
     };
     let end = Instant::now() + Duration::from_millis(500);
     let usual = rate_while(&|| Instant::now() < end)?;
-    let (rate, peak_bytes) = during_save(server, rate_while)?;
+    let mut peak_bytes = 0.0_f64;
+    let weigh = || family_bytes(server).map(|bytes| peak_bytes = peak_bytes.max(bytes));
+    let rate = during_save(server, weigh, rate_while)?;
     Ok((rate / usual, peak_bytes))
 }
 
 /// Of one client that sends a request as soon as the last is answered.
 fn tail_wait_ms(server: &Server) -> anyhow::Result<f64> {
     let mut client = server.client();
-    let (mut waits, _) = during_save(server, |goes_on| {
-        let mut waits = Vec::new();
-        while goes_on() {
-            let request =
-                format!("HSET hash key:{:08} changed:{:08}", fastrand::u32(..SAVED_HASH.numbers), waits.len());
-            waits.push(1e3 * seconds_of(&mut client, &request)?);
-        }
-        Ok(waits)
-    })?;
+    let mut waits = during_save(
+        server,
+        || Ok(()),
+        |goes_on| {
+            let mut waits = Vec::new();
+            while goes_on() {
+                let request =
+                    format!("HSET hash key:{:08} changed:{:08}", fastrand::u32(..SAVED_HASH.numbers), waits.len());
+                waits.push(1e3 * seconds_of(&mut client, &request)?);
+            }
+            Ok(waits)
+        },
+    )?;
     ensure!(waits.len() >= 1000, "the save was over after {} requests", waits.len());
     waits.sort_by(f64::total_cmp);
     Ok(waits[waits.len() * 999 / 1000])
 }
 
-/// Runs `work` from just before a BGSAVE until it has ended, and also gives the most memory in use meanwhile.
-fn during_save<T>(
+/// Runs `work` from just before a BGSAVE until it has ended, and `sample` now and then beside it.
+pub(super) fn during_save<T>(
     server: &Server,
+    mut sample: impl FnMut() -> anyhow::Result<()> + Send,
     work: impl FnOnce(&dyn Fn() -> bool) -> anyhow::Result<T>,
-) -> anyhow::Result<(T, f64)> {
+) -> anyhow::Result<T> {
     let (mut client, is_over) = (server.client(), AtomicBool::new(false));
     let mut watch = || {
-        let mut peak_bytes = 0.0_f64;
         seconds_of(&mut client, "BGSAVE")?;
         loop {
             thread::sleep(SAMPLE_PERIOD);
-            peak_bytes = peak_bytes.max(family_bytes(server)?);
+            sample()?;
             let status = client.run("INFO persistence");
             if status.text().contains("rdb_bgsave_in_progress:0") {
                 ensure!(status.text().contains("rdb_last_bgsave_status:ok"), "the save failed");
-                return Ok(peak_bytes);
+                return Ok(());
             }
         }
     };
@@ -136,7 +142,7 @@ fn during_save<T>(
             outcome
         });
         let result = work(&|| !is_over.load(Ordering::Relaxed))?;
-        Ok((result, watcher.join().expect("the watcher does not panic")?))
+        watcher.join().expect("the watcher does not panic").map(|()| result)
     })
 }
 

@@ -5,9 +5,9 @@ use ochre_testkit::{Nutcracker, Server};
 
 use super::Bench;
 use super::load::{Fill, Load, Request};
-use super::machine::{cpu_time, on_cores};
 use super::report::{Table, Verdict};
 use super::rounds::{Rounds, rate_by};
+use crate::machine::{cpu_time, on_cores};
 
 const CONNECTIONS: usize = 50;
 const SERVERS: usize = 3;

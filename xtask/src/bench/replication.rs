@@ -7,14 +7,14 @@ use anyhow::{Context, ensure};
 use ochre_testkit::Server;
 
 use super::load::Load;
-use super::machine::{cpu_time, on_cores};
 use super::report::{Table, Verdict};
 use super::rounds::Rounds;
 use super::workloads::{REPLICATED, STORED};
 use super::{Bench, CONTESTANTS};
+use crate::machine::{cpu_time, on_cores};
 
 /// The peers would wait five seconds for more replicas.
-const ARGUMENTS: &[&str] = &["--repl-diskless-sync-delay", "0"];
+pub(super) const ARGUMENTS: &[&str] = &["--repl-diskless-sync-delay", "0"];
 /// A round takes seconds here.
 const MAX_ROUNDS: u16 = 5;
 const CONNECTIONS: usize = 50;
@@ -112,7 +112,7 @@ impl Turn {
 }
 
 /// From REPLICAOF until the replica serves the data.
-fn seconds_to_sync(primary: &Server, replica: &Server) -> anyhow::Result<f64> {
+pub(super) fn seconds_to_sync(primary: &Server, replica: &Server) -> anyhow::Result<f64> {
     let (mut client, start) = (replica.client(), Instant::now());
     client.run(&format!("REPLICAOF 127.0.0.1 {}", primary.port()));
     while client.run("INFO replication").info_field("master_link_status") != Some("up") {

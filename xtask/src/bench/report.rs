@@ -5,7 +5,7 @@ use std::fmt;
 pub(super) struct Table {
     title: String,
     headings: Vec<String>,
-    rows: Vec<(Vec<String>, bool)>,
+    rows: Vec<(Vec<String>, Option<bool>)>,
 }
 
 pub(super) struct Verdict {
@@ -30,12 +30,22 @@ impl Table {
         Self { title: title.into(), headings: headings.into_iter().map(String::from).collect(), rows: Vec::new() }
     }
 
-    pub(super) fn add(&mut self, name: &str, figures: impl IntoIterator<Item = String>, verdict: Verdict) {
+    /// A row without a verdict is there to explain others.
+    pub(super) fn add(
+        &mut self,
+        name: &str,
+        figures: impl IntoIterator<Item = String>,
+        verdict: impl Into<Option<Verdict>>,
+    ) {
         let mut cells = vec![name.to_owned()];
         cells.extend(figures);
-        cells.extend([verdict.target, if verdict.met { "yes" } else { "NO" }.to_owned()]);
+        let verdict = verdict.into();
+        let met = verdict.as_ref().map(|verdict| verdict.met);
+        cells.extend(
+            verdict.map_or_else(Default::default, |it| [it.target, if it.met { "yes" } else { "NO" }.to_owned()]),
+        );
         assert_eq!(cells.len(), self.headings.len());
-        self.rows.push((cells, verdict.met));
+        self.rows.push((cells, met));
     }
 
     pub(super) fn is_empty(&self) -> bool {
@@ -43,7 +53,7 @@ impl Table {
     }
 
     pub(super) fn verdicts(&self) -> impl Iterator<Item = bool> {
-        self.rows.iter().map(|&(_, met)| met)
+        self.rows.iter().filter_map(|&(_, met)| met)
     }
 }
 

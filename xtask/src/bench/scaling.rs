@@ -1,16 +1,17 @@
 //! What a second core adds, by the clock.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, ensure};
 
-use super::machine::on_cores;
 use super::report::{Table, Verdict};
 use super::rounds::Rounds;
 use super::workloads::SCALING;
-use super::{Bench, build, speed};
+use super::{Bench, speed};
+use crate::build;
+use crate::machine::on_cores;
 
 const IN_PROCESS_TARGET: f64 = 1.6;
 
@@ -44,7 +45,7 @@ pub(super) fn measure(bench: &Bench) -> anyhow::Result<Table> {
     for command in ["GET", "SET"] {
         let name = format!("{command}, in-process with the journal on");
         if bench.wants(&name) && bench.options.ochre.is_none() {
-            let driver = build("--package ochre-engine --example in_process", "examples/in_process")?;
+            let driver = build_driver()?;
             eprintln!("timing {name}");
             let turn = |index| on_cores(&cores[..=index], || drive(&driver, index + 1, command, bench.turn()));
             add(&name, Rounds::play(bench.options.rounds, turn)?, IN_PROCESS_TARGET);
@@ -53,8 +54,12 @@ pub(super) fn measure(bench: &Bench) -> anyhow::Result<Table> {
     Ok(table)
 }
 
-fn drive(driver: &Path, threads: usize, command: &str, duration: Duration) -> anyhow::Result<f64> {
-    let arguments = [threads.to_string(), command.to_lowercase(), duration.as_secs_f64().to_string()];
+pub(super) fn build_driver() -> anyhow::Result<PathBuf> {
+    build("--package ochre-engine --example in_process", "examples/in_process")
+}
+
+pub(super) fn drive(driver: &Path, lanes: usize, command: &str, duration: Duration) -> anyhow::Result<f64> {
+    let arguments = [lanes.to_string(), command.to_lowercase(), duration.as_secs_f64().to_string()];
     let output = Command::new(driver).args(arguments).stderr(Stdio::inherit()).output()?;
     ensure!(output.status.success(), "{} ended with {}", driver.display(), output.status);
     String::from_utf8(output.stdout)?.trim().parse().with_context(|| format!("{} printed no rate", driver.display()))

@@ -9,12 +9,12 @@ use anyhow::Context;
 use ochre_testkit::Server;
 
 use super::load::{Load, Request};
-use super::machine::on_cores;
 use super::report::{Table, Verdict};
 use super::rounds::{Rounds, geometric_mean, rate_by};
 use super::stand::Stand;
 use super::workloads::{SPEED, Workload};
 use super::{Bench, CONTESTANTS};
+use crate::machine::on_cores;
 
 pub(super) const CONNECTIONS: usize = 50;
 const MEAN_TARGET: f64 = 1.5;

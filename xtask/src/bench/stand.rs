@@ -7,11 +7,11 @@ use ochre_testkit::{Authority, Server, free_port};
 
 use super::Bench;
 use super::load::Load;
-use super::machine::cpu_time;
 use super::rounds::rate_by;
 use super::speed::CONNECTIONS;
 use super::subscribers::Subscribers;
 use super::workloads::{Setting, Workload};
+use crate::machine::cpu_time;
 
 /// All that a key's eight digits can name. At most a hundredth of them are present in a server that evicts.
 const ALL_NUMBERS: u32 = 100_000_000;

@@ -12,14 +12,14 @@ use ochre_testkit::Server;
 const THIS_THREAD: Pid = Pid::from_raw(0);
 
 /// The two cores that the benchmark uses.
-pub(super) struct Cores {
-    pub(super) server: usize,
-    pub(super) load: usize,
+pub(crate) struct Cores {
+    pub(crate) server: usize,
+    pub(crate) load: usize,
 }
 
 impl Cores {
     /// Avoids two threads of one physical core, where there is a choice.
-    pub(super) fn find() -> anyhow::Result<Self> {
+    pub(crate) fn find() -> anyhow::Result<Self> {
         let allowed = sched_getaffinity(THIS_THREAD)?;
         let cores: Vec<_> = (0..CpuSet::count()).filter(|&core| allowed.is_set(core) == Ok(true)).collect();
         let [server, next, ..] = cores[..] else { bail!("the benchmark needs two cores") };
@@ -27,13 +27,13 @@ impl Cores {
         Ok(Self { server, load: cores.into_iter().find(|&core| siblings(core) != siblings(server)).unwrap_or(next) })
     }
 
-    pub(super) fn both(&self) -> [usize; 2] {
+    pub(crate) fn both(&self) -> [usize; 2] {
         [self.server, self.load]
     }
 }
 
 /// Runs `work`, and any process that it starts, on these cores only.
-pub(super) fn on_cores<T>(cores: &[usize], work: impl FnOnce() -> anyhow::Result<T>) -> anyhow::Result<T> {
+pub(crate) fn on_cores<T>(cores: &[usize], work: impl FnOnce() -> anyhow::Result<T>) -> anyhow::Result<T> {
     let before = sched_getaffinity(THIS_THREAD)?;
     let mut set = CpuSet::new();
     cores.iter().try_for_each(|&core| set.set(core))?;
@@ -44,25 +44,33 @@ pub(super) fn on_cores<T>(cores: &[usize], work: impl FnOnce() -> anyhow::Result
 }
 
 /// User and system time of all its threads, those that have ended included, to the nanosecond.
-pub(super) fn cpu_time(server: &Server) -> anyhow::Result<Duration> {
+pub(crate) fn cpu_time(server: &Server) -> anyhow::Result<Duration> {
     Ok(clock_getcpuclockid(Pid::from_raw(server.pid().try_into()?))?.now()?.into())
 }
 
-pub(super) fn resident_bytes(server: &Server) -> anyhow::Result<f64> {
+pub(crate) fn resident_bytes(server: &Server) -> anyhow::Result<f64> {
     memory_bytes(&server.pid().to_string(), "Rss")
 }
 
-pub(super) fn peak_resident_bytes(server: &Server) -> anyhow::Result<f64> {
+pub(crate) fn peak_resident_bytes(server: &Server) -> anyhow::Result<f64> {
     size_in(&format!("/proc/{}/status", server.pid()), "VmHWM")
 }
 
 /// The memory of a server and of the children that it has forked, with each page that they share counted once.
-pub(super) fn family_bytes(server: &Server) -> anyhow::Result<f64> {
+pub(crate) fn family_bytes(server: &Server) -> anyhow::Result<f64> {
     let pid = server.pid().to_string();
     let children = fs::read_to_string(format!("/proc/{pid}/task/{pid}/children"))?;
     // A child may end at any moment, and the parent then has all the shared pages, so only its own ones are added.
     let own: f64 = children.split_whitespace().filter_map(|child| memory_bytes(child, "Private_Dirty").ok()).sum();
     Ok(own + resident_bytes(server)?)
+}
+
+pub(crate) fn threads(server: &Server) -> anyhow::Result<usize> {
+    Ok(fs::read_dir(format!("/proc/{}/task", server.pid()))?.count())
+}
+
+pub(crate) fn descriptors(server: &Server) -> anyhow::Result<usize> {
+    Ok(fs::read_dir(format!("/proc/{}/fd", server.pid()))?.count())
 }
 
 fn memory_bytes(pid: &str, name: &str) -> anyhow::Result<f64> {
@@ -76,7 +84,7 @@ fn size_in(path: &str, name: &str) -> anyhow::Result<f64> {
     Ok(kilobytes.parse::<f64>()? * 1024.0)
 }
 
-pub(super) fn description() -> String {
+pub(crate) fn description() -> String {
     let processors = fs::read_to_string("/proc/cpuinfo").unwrap_or_default();
     let cores = std::thread::available_parallelism().map_or(0, usize::from);
     format!("{}, {cores} cores", field(&processors, "model name").unwrap_or(std::env::consts::ARCH))
