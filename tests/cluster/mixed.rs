@@ -69,6 +69,8 @@ fn elect_each_other(peer: ServerBuilder) {
 fn messages_reach_each_subscriber_once() {
     let Some(redis) = redis() else { return };
     let cluster = Cluster::start(&[ochre(), redis.clone(), redis, ochre(), ochre()], 2);
+    // A node can know another by its pings before it has a link of its own to it, on which it would publish.
+    wait_until(|| (0..5).all(|node| !cluster.run(node, "CLUSTER NODES").text().contains("disconnected")));
     let long = "x".repeat(300_000);
     for (verb, channel, nodes) in [("", "news", &[0, 1, 2, 3, 4][..]), ("S", "b", &[0, 2, 4]), ("S", "a", &[1, 3])] {
         let mut subscribers = Vec::from_iter(nodes.iter().map(|&node| cluster.nodes[node].client()));

@@ -6,7 +6,7 @@ use crate::ochre;
 use crate::shop::{PASSWORD, Shop, cached, expect};
 
 pub(crate) fn misses_share_one_query(shop: &mut Shop) {
-    let (server, before) = (shop.cache("ttl 1000").start(), shop.loads());
+    let (server, before) = (shop.cache("ttl 1000").args(["--origin-absence-ttl", "3600000"]).start(), shop.loads());
     let mut clients = Vec::from_iter((0..500).map(|_| server.client()));
     clients.iter_mut().for_each(|client| client.send(["HGET", "product:1", "price"]));
     assert!(clients.iter_mut().all(|client| client.read().text() == "1.50"));

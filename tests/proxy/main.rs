@@ -3,6 +3,8 @@
 mod access;
 mod clients;
 mod commands;
+#[path = "../support/freezing.rs"]
+mod freezing;
 mod leases;
 mod limits;
 mod moves;
@@ -10,9 +12,7 @@ mod placement;
 mod pools;
 mod shards;
 
-use std::fs;
-
-use ochre_testkit::{Client, Peer, Server, ServerBuilder, wait_until};
+use ochre_testkit::{Client, Peer, Server, ServerBuilder};
 
 const OCHRE: &str = env!("CARGO_BIN_EXE_ochre");
 
@@ -51,15 +51,6 @@ fn converse(client: &mut Client, lines: &str) {
         let reply = if command.is_empty() { client.read() } else { client.run(command) }.to_string();
         let is_right = expected.strip_suffix("...").map_or(reply == expected, |start| reply.starts_with(start));
         assert!(is_right, "{command}gave {reply}, not {expected}");
-    }
-}
-
-/// Returns once it has stopped. Until the thread that takes the signal runs, the others go on serving.
-fn freeze(server: &mut Server) {
-    server.signal("STOP");
-    let threads = Vec::from_iter(fs::read_dir(format!("/proc/{}/task", server.pid())).unwrap().flatten());
-    for thread in threads {
-        wait_until(|| fs::read_to_string(thread.path().join("status")).map_or(true, |it| it.contains("State:\tT")));
     }
 }
 

@@ -5,8 +5,9 @@ use std::thread;
 
 use ochre_testkit::{Client, Server, ServerBuilder, Value, wait_until};
 
+use crate::freezing::freeze;
 use crate::shards::{Shards, TAGS};
-use crate::{converse, freeze, ochre, proxy_for_cluster, redis};
+use crate::{converse, ochre, proxy_for_cluster, redis};
 
 #[test]
 fn no_command_is_lost_doubled_or_reordered_while_redis_reshards() {

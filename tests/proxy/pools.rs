@@ -8,7 +8,8 @@ use std::time::Duration;
 use ochre_testkit::{Client, Server, Value, free_port, wait_until};
 
 use crate::commands::{passes_messages, scan_all, scan_watching};
-use crate::{OCHRE, converse, fill, freeze, keys, ochre, pool, proxy_for_file, with_keys};
+use crate::freezing::freeze;
+use crate::{OCHRE, converse, fill, keys, ochre, pool, proxy_for_file, with_keys};
 
 fn three() -> [Server; 3] {
     [(); 3].map(|()| ochre().start())

@@ -2,6 +2,8 @@
 
 mod expiry;
 mod failures;
+#[path = "../support/freezing.rs"]
+mod freezing;
 mod full_sync;
 mod history;
 mod links;
@@ -74,6 +76,11 @@ fn point(replica: &Server, primary: &Server) {
 fn attach(replica: &Server, primary: &Server) {
     point(replica, primary);
     catch_up(replica, primary);
+    // A replica can load its snapshot before the primary has noted the end of the transfer.
+    wait_until(|| {
+        let report = run(primary, "INFO replication");
+        report.text().split(",state=").skip(1).all(|state| state.starts_with("online"))
+    });
 }
 
 /// Waits until both are at the same point of the same history.

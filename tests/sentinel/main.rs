@@ -6,6 +6,8 @@ mod clients;
 mod commands;
 mod failover;
 mod files;
+#[path = "../support/freezing.rs"]
+mod freezing;
 mod links;
 mod scripts;
 

@@ -1,7 +1,5 @@
 //! What clients see when a leader is lost.
 
-use std::time::Duration;
-
 use ochre_testkit::{Group, Runtime, wait_until};
 
 use crate::relay::Relays;
@@ -101,7 +99,6 @@ fn sentinel_clients_find_and_follow_the_leader() {
         group.nodes[old].kill();
         assert!(application.wait().success());
         expect(&group, group.leader(), &format!("GET {key}:followed"), "1");
-        listener.set_timeout(Duration::from_secs(10));
         assert!(listener.read().items()[2].text().starts_with(&format!("m 127.0.0.1 {} ", group.nodes[old].port())));
     }
 }
