@@ -40,6 +40,15 @@ pub(crate) async fn connect(host: &str, port: u16, config: &Config, is_tls: bool
     Ok(Link::Tls(Box::new(connector.connect(name, stream).await?)))
 }
 
+/// The command that logs in, if there is a password. An empty user is the default one.
+pub(crate) fn login<'a>(user: &'a [u8], password: &'a [u8]) -> Option<Vec<&'a [u8]>> {
+    match (user, password) {
+        (_, []) => None,
+        ([], _) => Some(vec![b"AUTH", password]),
+        _ => Some(vec![b"AUTH", user, password]),
+    }
+}
+
 async fn open(address: SocketAddr, config: &Config) -> io::Result<TcpStream> {
     let socket = if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
     if !config.bind_source_addr.is_empty() {

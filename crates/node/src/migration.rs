@@ -226,9 +226,8 @@ impl Target {
         let (reader, writer) = tokio::io::split(link);
         let mut target =
             Self { runtime, reader: BufReader::new(reader), writer, patience: Patience::EachStep(patience) };
-        if !config.masterauth.is_empty() {
-            let words = [&b"AUTH"[..], &config.masteruser, &config.masterauth];
-            target.ask(&Vec::from_iter(words.into_iter().filter(|word| !word.is_empty())))?;
+        if let Some(login) = link::login(&config.masteruser, &config.masterauth) {
+            target.ask(&login)?;
         }
         Ok(target)
     }

@@ -71,7 +71,7 @@ impl Driver {
         let mapping = |index: usize| {
             let (mapping, count) =
                 (&self.mappings[index], |rows: &[RowId]| rows.iter().filter(|it| it.map == index).count());
-            map([
+            Value::map([
                 ("pattern", Value::bulk(mapping.map.pattern())),
                 ("db", number(mapping.map.db.into())),
                 ("table", Value::bulk(&*mapping.map.table)),
@@ -87,15 +87,11 @@ impl Driver {
             let names =
                 [("name", Value::bulk(&*source.name)), ("address", Value::bulk(source.pool.address.to_string()))];
             let figures = COUNTS.iter().chain(&LAGS).map(|(name, _, read)| (*name, number(read(source))));
-            map(names.into_iter().chain(figures).chain([
+            Value::map(names.into_iter().chain(figures).chain([
                 ("last-error", source.figures.last_error.lock().clone().map_or(Value::Null, Value::bulk)),
                 ("mappings", Value::Array(self.maps_of(index).map(mapping).collect())),
             ]))
         };
         Value::Array(self.sources.iter().enumerate().map(source).collect())
     }
-}
-
-fn map(fields: impl IntoIterator<Item = (&'static str, Value)>) -> Value {
-    Value::Map(fields.into_iter().map(|(name, value)| (Value::bulk(name), value)).collect())
 }

@@ -102,6 +102,11 @@ impl Value {
         Self::Bulk(bytes.into())
     }
 
+    /// A map whose keys are names.
+    pub fn map(fields: impl IntoIterator<Item = (impl Into<Vec<u8>>, Self)>) -> Self {
+        Self::Map(fields.into_iter().map(|(name, value)| (Self::bulk(name), value)).collect())
+    }
+
     /// Reads exactly one whole reply. Memory grows with the elements that are there, not with those that are claimed.
     pub fn parse(mut reply: &[u8]) -> Result<Self, ReplyError> {
         let value = Self::take(&mut reply, 0)?;

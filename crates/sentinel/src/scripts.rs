@@ -65,7 +65,7 @@ impl Scripts {
                 (clock, Value::bulk(time.to_string())),
                 ("retry-num", Value::bulk(job.tries.to_string())),
             ];
-            Value::Map(fields.map(|(name, value)| (Value::bulk(name), value)).into())
+            Value::map(fields)
         };
         Value::Array(self.jobs.iter().map(describe).collect())
     }

@@ -94,7 +94,7 @@ impl Cluster {
             self.endpoint_of(node).map_or(Value::Null, Value::bulk),
             integer(node.address.client_port(is_tls)),
             Value::bulk(node.id.as_bytes()),
-            map(other_names.into_iter().flatten()),
+            Value::map(other_names.into_iter().flatten()),
         ])
     }
 
@@ -110,7 +110,7 @@ impl Cluster {
         let describe = |members: Vec<&Node>| {
             let ends = members.iter().flat_map(|node| node.slots.ranges()).flat_map(|it| [*it.start(), *it.end()]);
             let slots = Value::Array(ends.map(integer).collect());
-            map([
+            Value::map([
                 ("slots", slots),
                 ("nodes", Value::Array(members.iter().map(|node| self.member_of_shard(node)).collect())),
             ])
@@ -139,13 +139,13 @@ impl Cluster {
             Some(("replication-offset", integer(node.offset))),
             Some(("health", Value::bulk(health))),
         ];
-        map(fields.into_iter().flatten())
+        Value::map(fields.into_iter().flatten())
     }
 
     fn links(&self, queued_bytes: &dyn Fn(LinkId) -> usize) -> Value {
         let describe = |node: &Node, direction, link: Option<LinkId>| {
             let (link, queued) = link.map(|link| (&self.links[&link], queued_bytes(link)))?;
-            Some(map([
+            Some(Value::map([
                 ("direction", Value::bulk(direction)),
                 ("node", Value::bulk(node.id.as_bytes())),
                 ("create-time", integer(link.created_at)),
@@ -162,10 +162,6 @@ impl Cluster {
 
 fn hostname(node: &Node) -> Option<(&'static str, Value)> {
     (!node.hostname.is_empty()).then(|| ("hostname", Value::bulk(&*node.hostname)))
-}
-
-fn map(fields: impl IntoIterator<Item = (&'static str, Value)>) -> Value {
-    Value::Map(fields.into_iter().map(|(name, value)| (Value::bulk(name), value)).collect())
 }
 
 fn integer(number: impl TryInto<i64>) -> Value {

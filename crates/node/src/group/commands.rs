@@ -128,13 +128,10 @@ impl Driver {
     }
 
     fn describe(&self, status: &Status) -> Value {
-        let map = |fields: Vec<(&str, Value)>| {
-            Value::Map(fields.into_iter().map(|(name, value)| (Value::bulk(name), value)).collect())
-        };
         let number = |number: Option<u64>| number.map_or(Value::Null, |number| Value::Integer(number.cast_signed()));
         let text = |text: Option<String>| text.map_or(Value::Null, Value::bulk);
         let member = |member: &Member| {
-            map(vec![
+            Value::map([
                 ("id", Value::bulk(id_text(member.id))),
                 ("address", Value::bulk(&*member.address)),
                 ("voter", Value::Integer(member.is_voter.into())),
@@ -143,7 +140,7 @@ impl Driver {
                 ("error", text(member.fault.clone())),
             ])
         };
-        map(vec![
+        Value::map([
             ("id", Value::bulk(id_text(status.id))),
             ("group", Value::bulk(&*self.engine.config().raft_group)),
             ("group-id", text(status.group.map(id_text))),

@@ -72,11 +72,8 @@ impl Host for Driver {
             let mut link = link::connect(&host, port, &config, config.tls_replication).await?;
             let Config { masteruser, masterauth, requirepass, .. } = &*config;
             let password = if masterauth.is_empty() { requirepass } else { masterauth };
-            if !password.is_empty() {
-                link.require(&Vec::from_iter(
-                    [&b"AUTH"[..], masteruser, password].into_iter().filter(|it| !it.is_empty()),
-                ))
-                .await?;
+            if let Some(login) = link::login(masteruser, password) {
+                link.require(&login).await?;
             }
             link.require(&[b"RAFT", b"LINK"]).await?;
             Ok(Box::new(link) as Box<dyn Stream>)

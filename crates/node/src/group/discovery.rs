@@ -88,5 +88,5 @@ fn replica(status: &Status, member: &Member) -> Fields {
 }
 
 fn map(fields: Fields) -> Value {
-    Value::Map(fields.into_iter().map(|(name, value)| (Value::bulk(name), Value::bulk(value))).collect())
+    Value::map(fields.into_iter().map(|(name, value)| (name, Value::bulk(value))))
 }

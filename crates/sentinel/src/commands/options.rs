@@ -43,9 +43,7 @@ impl Sentinel {
     pub(super) fn debug(&mut self, pairs: &[&[u8]]) -> Result<Value, Vec<u8>> {
         if pairs.is_empty() {
             let periods = self.world.timing.by_name();
-            return Ok(Value::Map(
-                periods.map(|(name, it)| (Value::bulk(name), Value::bulk(it.to_string()))).collect(),
-            ));
+            return Ok(Value::map(periods.map(|(name, it)| (name, Value::bulk(it.to_string())))));
         }
         self.world.tick_by(self.world.now);
         for pair in pairs.chunks(2) {
@@ -99,7 +97,7 @@ impl Sentinel {
         for pattern in patterns {
             found.extend(rest.extract_if(.., |(name, _)| glob::matches_ignoring_case(pattern, name.as_bytes())));
         }
-        Value::Map(found.into_iter().map(|(name, value)| (Value::bulk(name), Value::Bulk(value))).collect())
+        Value::map(found.into_iter().map(|(name, value)| (name, Value::Bulk(value))))
     }
 
     /// Sets all or none.
