@@ -16,7 +16,6 @@ use parking_lot::Mutex;
 use rustls::ClientConfig;
 use rustls::pki_types::ServerName;
 use tokio::net::UnixStream;
-use tokio::signal::unix::{SignalKind, signal};
 use tokio_rustls::TlsConnector;
 use tracing::{info, warn};
 
@@ -24,6 +23,7 @@ use self::listeners::{Listener, Reception};
 pub use self::options::proxy_command;
 use self::options::{Mode, Options};
 use crate::error::{Doing, Error};
+use crate::signals::{Signal, Signals};
 use crate::{descriptors, link, logging, sys, tls};
 
 const MAX_FILE_BYTES: u64 = 16 << 20;
@@ -50,9 +50,7 @@ pub fn proxy(arguments: impl IntoIterator<Item = OsString>) -> Result<(), Error>
 
 async fn serve(options: Options, pools: Vec<Pool>) -> Result<(), Error> {
     let Options { mode, config, tls_clients, tls_servers, .. } = options;
-    let mut terminate = signal(SignalKind::terminate()).doing(|| "handle SIGTERM".into())?;
-    let mut interrupt = signal(SignalKind::interrupt()).doing(|| "handle SIGINT".into())?;
-    let mut hangup = signal(SignalKind::hangup()).doing(|| "handle SIGHUP".into())?;
+    let mut signals = Signals::catch()?;
     let dialer = &*Box::leak(Box::new(Dialer { config, tls: Mutex::default() }));
     let dial: Dial = Arc::new(|address| Box::pin(dialer.dial(address)));
     let reception = Reception::start(&dialer.config, &dial, tls_clients).doing(|| "start the workers".into())?;
@@ -80,10 +78,9 @@ async fn serve(options: Options, pools: Vec<Pool>) -> Result<(), Error> {
     };
     info!("Ready to accept connections");
     let cause = loop {
-        tokio::select! {
-            _ = terminate.recv() => break "SIGTERM",
-            _ = interrupt.recv() => break "SIGINT",
-            _ = hangup.recv() => {}
+        let signal = signals.next().await;
+        if signal != Signal::Hangup {
+            break signal.name();
         }
         let reloaded = load_certificates().and_then(|()| match &file {
             Some(file) => serve_pools(read_pools(file)?, &mut listeners, reception),

@@ -21,16 +21,17 @@ use ochre_resp::Value;
 use ochre_sentinel::{Action, Draft, Environment, Input, LinkId, Millis, ScriptId, Sentinel, State, Ticket};
 use parking_lot::Mutex;
 use tokio::runtime::Handle;
-use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::{Notify, oneshot};
 use tracing::{debug, info, warn};
 
 use crate::error::{Doing, Error};
 use crate::listeners::{Listeners, Sockets};
 use crate::process::Process;
+use crate::run_files::RemovedOnExit;
 use crate::service::Service;
+use crate::signals::{Signal, Signals};
 use crate::workers::{self, Workers};
-use crate::{RemovedOnExit, logging, start_chores};
+use crate::{chores, logging};
 
 /// A sentinel's file and what it holds, checked before anything is bound.
 pub(crate) struct Plan {
@@ -73,19 +74,20 @@ pub(crate) async fn serve(
     sockets: Sockets,
     service: Service,
 ) -> Result<(), Error> {
-    let mut terminate = signal(SignalKind::terminate()).doing(|| "handle SIGTERM".into())?;
-    let mut interrupt = signal(SignalKind::interrupt()).doing(|| "handle SIGINT".into())?;
-    let _hangup = signal(SignalKind::hangup()).doing(|| "ignore SIGHUP".into())?;
+    let mut signals = Signals::catch()?;
     let _socket_file = engine.config().unixsocket.clone().map(RemovedOnExit);
     let workers = Workers::start(engine).doing(|| "start the workers".into())?;
-    start_chores(engine)?;
+    chores::start(engine)?;
     plan.start(engine).await?;
     process.listen(Listeners::start(sockets, workers)?);
     service.ready("Ready to accept connections, as a sentinel");
-    let cause = tokio::select! {
-        _ = terminate.recv() => "SIGTERM",
-        _ = interrupt.recv() => "SIGINT",
-        () = process.shutdown_requested() => "SHUTDOWN",
+    let cause = loop {
+        tokio::select! {
+            signal = signals.next() => if signal != Signal::Hangup {
+                break signal.name();
+            },
+            () = process.shutdown_requested() => break "SHUTDOWN",
+        }
     };
     service.exit(cause);
     Ok(())

@@ -14,11 +14,11 @@ use tokio::runtime::{Builder, Handle};
 use tokio::task::JoinHandle;
 use tracing::{debug, info};
 
-use crate::RemovedOnExit;
 use crate::accepting::keep_alive;
 use crate::error::{Doing, Error};
 use crate::listeners::{bind_host, bind_unix};
 use crate::logging::Throttle;
+use crate::run_files::RemovedOnExit;
 use crate::tls::Handshakes;
 
 /// What all listeners share.
