@@ -10,7 +10,7 @@ use std::cell::Cell;
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;
 
-use ochre_values::Entry;
+use ochre_values::{Entry, Kind};
 
 pub(crate) use self::prefixes::{Group, groups};
 use crate::context::Context;
@@ -23,7 +23,7 @@ pub(crate) struct BigKey {
     pub(crate) bytes: usize,
     pub(crate) db: DbId,
     pub(crate) name: Box<[u8]>,
-    pub(crate) type_name: &'static str,
+    pub(crate) kind: Kind,
     pub(crate) elements: u64,
     pub(crate) ttl_ms: Option<i64>,
 }
@@ -73,8 +73,8 @@ pub(crate) fn largest_above(cx: &mut Context<'_>, floor: usize, count: usize) ->
             if found.len() == count {
                 found.pop();
             }
-            let (name, type_name, elements) = (entry.key().into(), entry.kind().name(), entry.elements());
-            found.push(Reverse(BigKey { bytes, db, name, type_name, elements, ttl_ms }));
+            let (name, kind, elements) = (entry.key().into(), entry.kind(), entry.elements());
+            found.push(Reverse(BigKey { bytes, db, name, kind, elements, ttl_ms }));
             if let Some(Reverse(least)) = found.peek().filter(|_| found.len() == count) {
                 floor.set(least.bytes);
             }

@@ -59,8 +59,9 @@ impl Default for Limits {
     }
 }
 
+/// A row has the number, what a server `needs` to hold the form, and `since` which version ochre writes it.
 macro_rules! forms {
-    ($($(#[$doc:meta])* $name:ident = $number:literal,)+) => {
+    ($($(#[$doc:meta])* $name:ident = $number:literal $(needs $need:ident)? $(since $version:ident)?,)+) => {
         /// How a value is stored. Its number is the byte before the key.
         #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
         pub(crate) enum Form {
@@ -80,6 +81,22 @@ macro_rules! forms {
                     _ => None,
                 }
             }
+
+            #[inline]
+            pub(crate) fn need(self) -> Option<Need> {
+                match self {
+                    $($(Self::$name => Some(Need::$need),)?)+
+                    _ => None,
+                }
+            }
+
+            /// The oldest version that ochre writes this form in.
+            pub(crate) fn version(self) -> Version {
+                match self {
+                    $($(Self::$name => Version::$version,)?)+
+                    _ => Version::SHARED,
+                }
+            }
         }
     };
 }
@@ -92,7 +109,7 @@ forms! {
     TextSortedSet = 3,
     Hash = 4,
     SortedSet = 5,
-    Module = 7,
+    Module = 7 needs Bloom,
     HashZipmap = 9,
     ListZiplist = 10,
     Intset = 11,
@@ -109,17 +126,17 @@ forms! {
     /// Adds the time when each consumer was active.
     Stream3 = 21,
     /// From the release candidates of Redis 7.4: each field after its deadline.
-    DraftExpiringHash = 22,
-    DraftExpiringHashListpack = 23,
+    DraftExpiringHash = 22 needs FieldDeadlines,
+    DraftExpiringHashListpack = 23 needs FieldDeadlines,
     /// The earliest deadline, then each field after its distance from that, plus one.
-    ExpiringHash = 24,
-    ExpiringHashListpack = 25,
+    ExpiringHash = 24 needs FieldDeadlines since FIELD_DEADLINES,
+    ExpiringHashListpack = 25 needs FieldDeadlines,
     /// Adds the records of idempotent producers.
-    Stream4 = 26,
+    Stream4 = 26 needs RedisStream since IDEMPOTENT_STREAMS,
     /// Adds the deliveries that XNACK has released.
-    Stream5 = 27,
+    Stream5 = 27 needs RedisStream since RELEASED_DELIVERIES,
     /// Each field before its deadline.
-    ValkeyExpiringHash = 22,
+    ValkeyExpiringHash = 22 needs FieldDeadlines since VALKEY,
 }
 
 impl Form {
@@ -132,26 +149,6 @@ impl Form {
             (None, 6) => unsupported("a value of a module for a release candidate of Redis 4"),
             (None, 28) => unsupported("an array"),
             (None, _) => unsupported("a value of an unknown type"),
-        }
-    }
-
-    #[inline]
-    pub(crate) fn need(self) -> Option<Need> {
-        match self {
-            Self::Module => Some(Need::Bloom),
-            Self::Stream4 | Self::Stream5 => Some(Need::RedisStream),
-            _ => (self >= Self::DraftExpiringHash).then_some(Need::FieldDeadlines),
-        }
-    }
-
-    /// The oldest version that ochre writes this form in.
-    pub(crate) fn version(self) -> Version {
-        match self {
-            Self::ExpiringHash => Version::FIELD_DEADLINES,
-            Self::Stream4 => Version::IDEMPOTENT_STREAMS,
-            Self::Stream5 => Version::RELEASED_DELIVERIES,
-            Self::ValkeyExpiringHash => Version::VALKEY,
-            _ => Version::SHARED,
         }
     }
 }

@@ -38,4 +38,4 @@ pub use set::{Member, Set, SetLimits, SetMut};
 pub use sorted_set::{LexBound, SortedSet, SortedSetLimits, SortedSetMut};
 pub use string::{SharedBytes, Text};
 pub use table::{DueCursor, Position, SweepCursor, Table};
-pub use value::Kind;
+pub use value::{Kind, Value};

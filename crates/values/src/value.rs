@@ -1,11 +1,13 @@
 //! What can be asked of a value of any type.
 
+use crate::bloom::Bloom;
 use crate::entry::{Body, Form};
 use crate::large::Large;
-use crate::{Entry, Hash, List, Set, SortedSet};
+use crate::stream::Stream;
+use crate::{Entry, Hash, List, Set, SortedSet, Text};
 
 /// The type of a value.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Kind {
     String,
     Bloom,
@@ -16,11 +18,18 @@ pub enum Kind {
     Stream,
 }
 
-enum AnyCollection<'a> {
+/// A read view of a value of any type.
+///
+/// Code that must handle every type matches on this or on [`Kind`], with no wildcard arm and no chain of `as_*` calls.
+/// So the compiler leads whoever adds a type to all of it.
+pub enum Value<'a> {
+    String(Text<'a>),
+    Bloom(&'a Bloom),
     List(List<'a>),
     Hash(Hash<'a>),
     Set(Set<'a>),
     SortedSet(SortedSet<'a>),
+    Stream(&'a Stream),
 }
 
 impl Kind {
@@ -52,27 +61,43 @@ impl Entry {
         }
     }
 
+    #[inline]
+    pub fn value(&self) -> Value<'_> {
+        match self.kind() {
+            Kind::String => self.as_string().map(Value::String),
+            Kind::Bloom => self.as_bloom().map(Value::Bloom),
+            Kind::List => self.as_list().map(Value::List),
+            Kind::Hash => self.as_hash().map(Value::Hash),
+            Kind::Set => self.as_set().map(Value::Set),
+            Kind::SortedSet => self.as_sorted_set().map(Value::SortedSet),
+            Kind::Stream => self.as_stream().map(Value::Stream),
+        }
+        .expect("a value has the view of its kind")
+    }
+
     /// The name that Redis gives to the representation of such a value.
     pub fn encoding(&self) -> &'static str {
-        match self.collection() {
-            Some(AnyCollection::List(list)) => list.encoding(),
-            Some(AnyCollection::Hash(hash)) => hash.encoding(),
-            Some(AnyCollection::Set(set)) => set.encoding(),
-            Some(AnyCollection::SortedSet(set)) => set.encoding(),
-            None if self.kind() == Kind::Stream => "stream",
-            None => self.string_encoding(),
+        match self.value() {
+            Value::String(_) => self.string_encoding(),
+            Value::Bloom(_) => "raw",
+            Value::List(list) => list.encoding(),
+            Value::Hash(hash) => hash.encoding(),
+            Value::Set(set) => set.encoding(),
+            Value::SortedSet(set) => set.encoding(),
+            Value::Stream(_) => "stream",
         }
     }
 
     /// Whether this is a collection without elements, which the keyspace must not keep.
     #[inline]
     pub fn is_empty_collection(&self) -> bool {
-        self.collection().is_some_and(|collection| match collection {
-            AnyCollection::List(list) => list.is_empty(),
-            AnyCollection::Hash(hash) => hash.is_empty(),
-            AnyCollection::Set(set) => set.is_empty(),
-            AnyCollection::SortedSet(set) => set.is_empty(),
-        })
+        match self.kind() {
+            Kind::String | Kind::Bloom | Kind::Stream => false,
+            Kind::List => self.as_list().is_some_and(|list| list.is_empty()),
+            Kind::Hash => self.as_hash().is_some_and(|hash| hash.is_empty()),
+            Kind::Set => self.as_set().is_some_and(|set| set.is_empty()),
+            Kind::SortedSet => self.as_sorted_set().is_some_and(|set| set.is_empty()),
+        }
     }
 
     /// Whether no write has changed the value since `view` was cloned from it. A large value that a view shares moves
@@ -87,14 +112,15 @@ impl Entry {
 
     /// The members of a collection, the entries of a stream, the items of a filter or the bytes of a string.
     pub fn elements(&self) -> u64 {
-        let len = match self.collection() {
-            Some(AnyCollection::List(list)) => Some(list.len()),
-            Some(AnyCollection::Hash(hash)) => Some(hash.len()),
-            Some(AnyCollection::Set(set)) => Some(set.len()),
-            Some(AnyCollection::SortedSet(set)) => Some(set.len()),
-            None => self.as_stream().map(|stream| stream.log().len()).or(self.as_string().map(|text| text.len())),
-        };
-        len.map(|len| len as u64).or(self.as_bloom().map(|filter| filter.items())).unwrap_or(0)
+        match self.value() {
+            Value::String(text) => text.len() as u64,
+            Value::Bloom(filter) => filter.items(),
+            Value::List(list) => list.len() as u64,
+            Value::Hash(hash) => hash.len() as u64,
+            Value::Set(set) => set.len() as u64,
+            Value::SortedSet(set) => set.len() as u64,
+            Value::Stream(stream) => stream.log().len() as u64,
+        }
     }
 
     /// The bytes that the key and its value take, in O(1).
@@ -121,9 +147,10 @@ impl Entry {
     /// No field of this hash, or idempotency record of this stream, has an earlier deadline.
     #[inline]
     pub fn field_deadline_ms(&self) -> Option<i64> {
-        match self.as_stream() {
-            Some(stream) => stream.idempotency().deadline_ms(),
-            None => self.as_hash()?.next_deadline_ms(),
+        match self.kind() {
+            Kind::Hash => self.as_hash()?.next_deadline_ms(),
+            Kind::Stream => self.as_stream()?.idempotency().deadline_ms(),
+            Kind::String | Kind::Bloom | Kind::List | Kind::Set | Kind::SortedSet => None,
         }
     }
 
@@ -134,16 +161,5 @@ impl Entry {
             return None;
         }
         self.deadline_ms().into_iter().chain(self.field_deadline_ms()).min()
-    }
-
-    #[inline]
-    fn collection(&self) -> Option<AnyCollection<'_>> {
-        match self.kind() {
-            Kind::String | Kind::Stream | Kind::Bloom => None,
-            Kind::List => self.as_list().map(AnyCollection::List),
-            Kind::Hash => self.as_hash().map(AnyCollection::Hash),
-            Kind::Set => self.as_set().map(AnyCollection::Set),
-            Kind::SortedSet => self.as_sorted_set().map(AnyCollection::SortedSet),
-        }
     }
 }

@@ -63,7 +63,7 @@ fn big(cx: &mut Context<'_>, args: Args<'_>) -> Outcome {
         cx.reply.map(6);
         cx.reply.field("db").integer(key.db.0);
         cx.reply.field("key").bulk(key.name);
-        cx.reply.field("type").bulk(key.type_name);
+        cx.reply.field("type").bulk(key.kind.name());
         cx.reply.field("bytes").integer(key.bytes);
         cx.reply.field("elements").integer(key.elements);
         cx.reply.field("ttl").integer(key.ttl_ms.map_or(-1, |ttl_ms| ttl_ms.saturating_add(500) / 1000));

@@ -6,7 +6,7 @@ use std::io;
 use ochre_resp::encode;
 use ochre_values::number::format_f64;
 use ochre_values::stream::{Group, Retention, Stream, StreamId};
-use ochre_values::{Collection, Entry};
+use ochre_values::{Collection, Entry, Value};
 
 use crate::payload;
 use crate::value::Style;
@@ -48,34 +48,36 @@ impl Rewriter {
         if self.selected.replace(db) != Some(db) {
             commands.one(words!["SELECT", db.to_string()])?;
         }
-        if let Some(text) = entry.as_string() {
-            commands.one(words!["SET", key, *text])?;
-        } else if let Some(list) = entry.as_list() {
-            commands.batches("RPUSH", list.iter(), 1, |element, out| encode::bulk(out, &element))?;
-        } else if let Some(set) = entry.as_set() {
-            commands.batches("SADD", set.iter(), 1, |member, out| encode::bulk(out, &member))?;
-        } else if let Some(set) = entry.as_sorted_set() {
-            commands.batches("ZADD", set.range(0..set.len()), 2, |(member, score), out| {
+        match entry.value() {
+            Value::String(text) => commands.one(words!["SET", key, *text])?,
+            Value::List(list) => {
+                commands.batches("RPUSH", list.iter(), 1, |element, out| encode::bulk(out, &element))?
+            }
+            Value::Set(set) => commands.batches("SADD", set.iter(), 1, |member, out| encode::bulk(out, &member))?,
+            Value::SortedSet(set) => commands.batches("ZADD", set.range(0..set.len()), 2, |(member, score), out| {
                 words![format_f64(score), member].iter().for_each(|word| encode::bulk(out, word));
-            })?;
-        } else if let Some(hash) = entry.as_hash() {
-            commands.batches("HSET", hash.iter(), 2, |it, out| {
-                [it.name, it.value].iter().for_each(|word| encode::bulk(out, word))
-            })?;
-            for (name, deadline_ms) in hash.iter().filter_map(|field| Some((field.name, field.deadline_ms?))) {
-                commands.one(words!["HPEXPIREAT", key, deadline_ms.to_string(), "FIELDS", "1", name])?;
+            })?,
+            Value::Hash(hash) => {
+                commands.batches("HSET", hash.iter(), 2, |it, out| {
+                    [it.name, it.value].iter().for_each(|word| encode::bulk(out, word))
+                })?;
+                for (name, deadline_ms) in hash.iter().filter_map(|field| Some((field.name, field.deadline_ms?))) {
+                    commands.one(words!["HPEXPIREAT", key, deadline_ms.to_string(), "FIELDS", "1", name])?;
+                }
             }
-        } else if let Some(stream) = entry.as_stream() {
-            let gone = gone_entries(stream);
-            if has_commands(stream, &gone) {
-                commands.stream(stream, gone, self.retention)?;
-            } else {
-                let style = Style { dialect: Dialect::Redis, retention: self.retention, compresses: false };
-                commands.one(words!["RESTORE", key, "0", payload::dump(entry, style)])?;
+            Value::Stream(stream) => {
+                let gone = gone_entries(stream);
+                if has_commands(stream, &gone) {
+                    commands.stream(stream, gone, self.retention)?;
+                } else {
+                    let style = Style { dialect: Dialect::Redis, retention: self.retention, compresses: false };
+                    commands.one(words!["RESTORE", key, "0", payload::dump(entry, style)])?;
+                }
             }
-        } else if let Some(bloom) = entry.as_bloom() {
-            for (cursor, chunk) in (1_u64..).zip((0..).map_while(|number| bloom.dump(number))) {
-                commands.one(words!["BF.LOADCHUNK", key, cursor.to_string(), chunk])?;
+            Value::Bloom(bloom) => {
+                for (cursor, chunk) in (1_u64..).zip((0..).map_while(|number| bloom.dump(number))) {
+                    commands.one(words!["BF.LOADCHUNK", key, cursor.to_string(), chunk])?;
+                }
             }
         }
         entry

@@ -52,7 +52,19 @@ impl Form {
                 return stream::Parts::read(reader, self).map(drop);
             }
             Self::Module => return bloom::read_parts(reader).map(drop),
-            _ => return self.earliest_deadline(reader).and_then(|_| reader.stored()).map(drop),
+            Self::String
+            | Self::Intset
+            | Self::SetListpack
+            | Self::ListZiplist
+            | Self::SortedSetZiplist
+            | Self::SortedSetListpack
+            | Self::HashZipmap
+            | Self::HashZiplist
+            | Self::HashListpack
+            | Self::DraftExpiringHashListpack
+            | Self::ExpiringHashListpack => {
+                return self.earliest_deadline(reader).and_then(|_| reader.stored()).map(drop);
+            }
         };
         self.earliest_deadline(reader)?;
         (0..reader.count()?).try_for_each(|_| element(reader))

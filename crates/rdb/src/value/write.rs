@@ -6,7 +6,7 @@
 use std::io;
 
 use ochre_values::stream::Retention;
-use ochre_values::{Collection, Entry, Hash, Kind, List};
+use ochre_values::{Collection, Entry, Hash, List, Value};
 
 use super::read::{PACKED_NODE, PLAIN_NODE};
 use super::{Form, bloom, stream};
@@ -31,41 +31,39 @@ pub struct Style {
 impl Form {
     #[inline]
     pub(crate) fn choose(entry: &Entry, style: Style) -> Self {
-        match entry.kind() {
-            Kind::String => Self::String,
-            Kind::List => Self::ListOfListpacks,
-            Kind::Set => Self::Set,
-            Kind::SortedSet => Self::SortedSet,
-            Kind::Hash if entry.as_hash().and_then(earliest_deadline_ms).is_none() => Self::Hash,
-            Kind::Hash if style.dialect == Dialect::Valkey => Self::ValkeyExpiringHash,
-            Kind::Hash => Self::ExpiringHash,
-            Kind::Stream => stream::choose(entry.as_stream().expect("it is a stream"), style.retention),
-            Kind::Bloom => Self::Module,
+        match entry.value() {
+            Value::String(_) => Self::String,
+            Value::List(_) => Self::ListOfListpacks,
+            Value::Set(_) => Self::Set,
+            Value::SortedSet(_) => Self::SortedSet,
+            Value::Hash(hash) if earliest_deadline_ms(hash).is_none() => Self::Hash,
+            Value::Hash(_) if style.dialect == Dialect::Valkey => Self::ValkeyExpiringHash,
+            Value::Hash(_) => Self::ExpiringHash,
+            Value::Stream(stream) => stream::choose(stream, style.retention),
+            Value::Bloom(_) => Self::Module,
         }
     }
 
     /// Writes a value in the form that was chosen for it.
     #[inline]
     pub(crate) fn write(self, entry: &Entry, writer: &mut Writer<'_>) -> io::Result<()> {
-        if let Some(text) = entry.as_string() {
-            writer.string(&text)
-        } else if let Some(hash) = entry.as_hash() {
-            self.write_hash(hash, writer)
-        } else if let Some(list) = entry.as_list() {
-            write_list(list, writer)
-        } else if let Some(set) = entry.as_set() {
-            writer.count(set.len());
-            set.iter().try_for_each(|member| writer.string(&member))
-        } else if let Some(set) = entry.as_sorted_set() {
-            writer.count(set.len());
-            // Redis builds its skip list fastest from the top.
-            set.range(0..set.len())
-                .rev()
-                .try_for_each(|(member, score)| writer.string(member).map(|()| writer.bytes(score.to_le_bytes())))
-        } else if let Some(stream) = entry.as_stream() {
-            stream::write(stream, self, writer)
-        } else {
-            bloom::write(entry.as_bloom().expect("no other kind is left"), writer)
+        match entry.value() {
+            Value::String(text) => writer.string(&text),
+            Value::Hash(hash) => self.write_hash(hash, writer),
+            Value::List(list) => write_list(list, writer),
+            Value::Set(set) => {
+                writer.count(set.len());
+                set.iter().try_for_each(|member| writer.string(&member))
+            }
+            Value::SortedSet(set) => {
+                writer.count(set.len());
+                // Redis builds its skip list fastest from the top.
+                set.range(0..set.len())
+                    .rev()
+                    .try_for_each(|(member, score)| writer.string(member).map(|()| writer.bytes(score.to_le_bytes())))
+            }
+            Value::Stream(stream) => stream::write(stream, self, writer),
+            Value::Bloom(filter) => bloom::write(filter, writer),
         }
     }
 

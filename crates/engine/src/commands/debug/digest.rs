@@ -7,7 +7,7 @@ use std::collections::BTreeMap;
 
 use ochre_values::number::format_f64_for_digest;
 use ochre_values::stream::StreamId;
-use ochre_values::{Collection, Entry, Kind};
+use ochre_values::{Collection, Entry, Value};
 use sha1::{Digest, Sha1};
 
 use crate::args::Args;
@@ -52,29 +52,24 @@ impl Checksum {
     fn value(self, entry: &Entry) -> Self {
         let typed = |number: u32| self.chain(number.to_be_bytes());
         let pair = |first: &[u8], second: &[u8]| Self::default().chain(first).chain(second);
-        let sum = match entry.kind() {
-            Kind::String => entry.as_string().into_iter().fold(typed(0), |sum, text| sum.chain(text.bytes())),
-            Kind::List => entry.as_list().into_iter().flat_map(|list| list.iter()).fold(typed(1), Self::chain),
-            Kind::Set => entry.as_set().into_iter().flat_map(Collection::iter).fold(typed(2), Self::add),
-            Kind::SortedSet => {
-                let members = entry.as_sorted_set().into_iter().flat_map(Collection::iter);
-                members
-                    .map(|(member, score)| pair(member, format_f64_for_digest(score).as_ref()).0)
-                    .fold(typed(3), Self::add)
-            }
-            Kind::Hash => entry.as_hash().into_iter().flat_map(Collection::iter).fold(typed(4), |sum, field| {
+        let sum = match entry.value() {
+            Value::String(text) => typed(0).chain(text.bytes()),
+            Value::List(list) => list.iter().fold(typed(1), Self::chain),
+            Value::Set(set) => set.iter().fold(typed(2), Self::add),
+            Value::SortedSet(set) => set
+                .iter()
+                .map(|(member, score)| pair(member, format_f64_for_digest(score).as_ref()).0)
+                .fold(typed(3), Self::add),
+            Value::Hash(hash) => hash.iter().fold(typed(4), |sum, field| {
                 let own = pair(field.name, field.value);
                 sum.add(if field.deadline_ms.is_some() { own.add("!!hexpire!!") } else { own }.0)
             }),
-            Kind::Stream => {
-                let entries = entry.as_stream().into_iter().flat_map(|stream| stream.log().after(StreamId::ZERO));
-                entries.fold(typed(6), |sum, entry| {
-                    let id = format!("{}.{}", entry.id.ms, entry.id.sequence);
-                    entry.fields().flatten().fold(sum.chain(id), Self::chain)
-                })
-            }
+            Value::Stream(stream) => stream.log().after(StreamId::ZERO).fold(typed(6), |sum, entry| {
+                let id = format!("{}.{}", entry.id.ms, entry.id.sequence);
+                entry.fields().flatten().fold(sum.chain(id), Self::chain)
+            }),
             // Redis's number for a module's type. The bits, and so the checksum, are ochre's own.
-            Kind::Bloom => (0..).map_while(|number| entry.as_bloom()?.dump(number)).fold(typed(5), Self::chain),
+            Value::Bloom(filter) => (0..).map_while(|number| filter.dump(number)).fold(typed(5), Self::chain),
         };
         if entry.deadline_ms().is_some() { sum.add("!!expire!!") } else { sum }
     }

@@ -3,6 +3,7 @@
 use std::fmt::{self, Display};
 
 use ochre_config::MaxmemoryPolicy;
+use ochre_values::Kind;
 
 use crate::args::Args;
 use crate::context::Context;
@@ -92,7 +93,14 @@ impl Display for Case {
         }
         for (rank, key) in self.big_keys.iter().enumerate() {
             let heading = if rank == 0 { "\nThe largest keys (TOPKEYS BIG):\n" } else { "" };
-            writeln!(f, "{heading}  {} in database {}: {}, {}", quoted(&key.name), key.db, key.type_name, extent(key))?;
+            writeln!(
+                f,
+                "{heading}  {} in database {}: {}, {}",
+                quoted(&key.name),
+                key.db,
+                key.kind.name(),
+                extent(key)
+            )?;
         }
         self.omission.into_iter().try_for_each(|omission| writeln!(f, "\n{omission}"))
     }
@@ -131,18 +139,18 @@ impl Case {
     fn huge_keys(&self) -> impl Iterator<Item = String> {
         let least = (self.data_bytes() / 10).clamp(NOTABLE_BYTES, HUGE_KEY_BYTES);
         self.big_keys.iter().filter(move |key| key.bytes as u64 >= least).map(|key| {
-            let trim = match key.type_name {
-                "list" => "trim it with LTRIM, ",
-                "stream" => "trim it with XTRIM, ",
-                "zset" => "trim it with ZREMRANGEBYRANK, ",
-                "hash" => "give its fields a TTL with HEXPIRE, ",
-                _ => "",
+            let trim = match key.kind {
+                Kind::List => "trim it with LTRIM, ",
+                Kind::Stream => "trim it with XTRIM, ",
+                Kind::SortedSet => "trim it with ZREMRANGEBYRANK, ",
+                Kind::Hash => "give its fields a TTL with HEXPIRE, ",
+                Kind::String | Kind::Bloom | Kind::Set => "",
             };
             let (name, share) = (quoted(&key.name), percent(key.bytes as u64, self.data_bytes()));
             format!(
                 "One key holds {share}% of the data: the {} {name} in database {}, {}. Remove it with UNLINK, \
                 {trim}or split it.",
-                key.type_name,
+                key.kind.name(),
                 key.db,
                 extent(key)
             )
@@ -221,7 +229,7 @@ fn counted(count: u64, noun: &str) -> String {
 
 fn extent(key: &BigKey) -> String {
     let bytes = size(key.bytes as u64);
-    if key.type_name == "string" { bytes } else { format!("{bytes} in {}", counted(key.elements, "element")) }
+    if key.kind == Kind::String { bytes } else { format!("{bytes} in {}", counted(key.elements, "element")) }
 }
 
 /// As redis-cli reads it, so that no name can pass for a line of the report or steer a terminal.
