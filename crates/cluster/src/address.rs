@@ -19,7 +19,7 @@ pub(crate) const IP_BYTES: usize = 46;
 const MAX_NAME_BYTES: usize = 255;
 
 impl Address {
-    pub fn client_port(&self, is_tls: bool) -> u16 {
+    pub(crate) fn client_port(&self, is_tls: bool) -> u16 {
         if is_tls { self.tls_port } else { self.port }
     }
 

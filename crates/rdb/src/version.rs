@@ -34,7 +34,7 @@ impl Version {
     }
 
     /// Whether a file that starts with these bytes means to be a snapshot.
-    pub fn is_header(start: &[u8]) -> bool {
+    pub(crate) fn is_header(start: &[u8]) -> bool {
         start.starts_with(b"REDIS") || start.starts_with(b"VALKEY")
     }
 

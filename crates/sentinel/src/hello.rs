@@ -11,7 +11,7 @@ use crate::state::id_of;
 use crate::store::Epoch;
 use crate::world::World;
 
-pub const HELLO_CHANNEL: &str = "__sentinel__:hello";
+pub(crate) const HELLO_CHANNEL: &str = "__sentinel__:hello";
 
 #[derive(Debug, PartialEq)]
 pub(crate) struct Hello {

@@ -24,7 +24,6 @@ mod store;
 mod timing;
 mod world;
 
-pub use hello::HELLO_CHANNEL;
 pub use sentinel::Sentinel;
 pub use settings::Environment;
 pub use state::State;

@@ -44,11 +44,6 @@ impl LongDouble {
         in_range.then_some(Self(if negative { -magnitude } else { magnitude }))
     }
 
-    /// Exact for every `i64`.
-    pub fn from_i64(value: i64) -> Self {
-        Self(Extended::from_i128(value.into()).value)
-    }
-
     pub fn is_finite(self) -> bool {
         self.0.is_finite()
     }
@@ -179,7 +174,7 @@ mod tests {
         let largest = LongDouble::largest();
         assert_eq!(LongDouble::parse(&largest.to_text()), Some(largest));
         assert!(!(largest - LongDouble::lowest()).is_finite());
-        assert!(parse("1e-4940") > LongDouble::ZERO && parse("-inf") < LongDouble::from_i64(i64::MIN));
+        assert!(parse("1e-4940") > LongDouble::ZERO && parse("-inf") < parse("-1e4932"));
         for text in ["1.2e4932", "1e-4951", "1e99999999999999999999", "nan", " 1", &"0".repeat(5120)] {
             assert_eq!(LongDouble::parse(text.as_bytes()), None, "{text}");
         }
