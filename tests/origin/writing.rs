@@ -64,6 +64,9 @@ pub(crate) fn pending_changes_outlast_all_that_happens_to_the_cache(shop: &mut S
         assert_eq!(Vec::from_iter(cached(&mut client, 1).into_values()), ["1", "item 1", "7"], "{line}");
     }
     assert_eq!((client.run("KEYS *").items().len(), client.run("DBSIZE").integer()), (1, 1));
+    expect(&mut client, "INFO keyspace", "db0:keys=1,");
+    let elsewhere = primary.client().pipeline(["SELECT 1", "SET k v", "DBSIZE"].map(|line| line.split(' ')));
+    assert_eq!(elsewhere[2].integer(), 1);
     primary.kill();
     primary.restart(&[]);
     assert_eq!(Vec::from_iter(cached(&mut primary.client(), 300).into_values()), ["300", "new"]);

@@ -8,7 +8,7 @@
 //!
 //! N is the least number whose slot is that of KEY. The key's own tag would not do, since not every key has one that can be quoted.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::LazyLock;
 
 use ochre_values::{Collection, Entry, FieldTtl, HashLimits};
@@ -19,12 +19,13 @@ use crate::db::Db;
 use crate::engine::Engine;
 use crate::key::{DbId, Key, SLOTS, Slot};
 use crate::lock::Obstacle;
+use crate::stats::Census;
 
-/// The names of the reserved keys that exist. Its lock comes after a shard's.
+/// The names of the reserved keys that exist, by shelf and database. Its lock comes after a shard's.
 #[derive(Default)]
 pub(crate) struct Index(Mutex<[Names; 3]>);
 
-type Names = BTreeSet<(DbId, Box<[u8]>)>;
+type Names = BTreeMap<DbId, BTreeSet<Box<[u8]>>>;
 
 #[derive(Clone, Copy)]
 pub(crate) enum Shelf {
@@ -75,22 +76,26 @@ pub(super) fn position_name(origin: &str) -> Vec<u8> {
 
 impl Index {
     pub(crate) fn count(&self, shelf: Shelf) -> usize {
-        self.0.lock()[shelf as usize].len()
+        self.0.lock()[shelf as usize].values().map(BTreeSet::len).sum()
     }
 
-    pub(crate) fn count_in(&self, db: DbId) -> usize {
-        self.0.lock().iter().flatten().filter(|(id, _)| *id == db).count()
+    fn count_in(&self, db: DbId) -> usize {
+        self.0.lock().iter().filter_map(|names| names.get(&db)).map(BTreeSet::len).sum()
     }
 
     /// The keys of the rows on a shelf.
     pub(crate) fn rows(&self, shelf: Shelf) -> Vec<(DbId, Vec<u8>)> {
-        self.0.lock()[shelf as usize].iter().map(|(db, name)| (*db, Shelf::of(name).1.to_vec())).collect()
+        each(&self.0.lock()[shelf as usize]).map(|(db, name)| (db, Shelf::of(name).1.to_vec())).collect()
     }
 
     /// Call this when a flush has removed them.
     pub(crate) fn clear(&self, only: Option<DbId>) {
-        self.0.lock().iter_mut().for_each(|names| names.retain(|(db, _)| only.is_some_and(|only| only != *db)));
+        self.0.lock().iter_mut().for_each(|names| names.retain(|db, _| only.is_some_and(|only| only != *db)));
     }
+}
+
+fn each(names: &Names) -> impl Iterator<Item = (DbId, &[u8])> {
+    names.iter().flat_map(|(&db, names)| names.iter().map(move |name| (db, &**name)))
 }
 
 impl Engine {
@@ -98,6 +103,13 @@ impl Engine {
     #[inline]
     pub(crate) fn is_reserved(&self, name: &[u8]) -> bool {
         self.hot.is_backed && name.starts_with(PREFIX.as_bytes())
+    }
+
+    /// A database as clients see it. Reserved keys have no deadlines.
+    pub(crate) fn unreserved_census(&self, db: DbId) -> Census {
+        let (census, reserved) =
+            (self.census(db), if self.hot.is_backed { self.backing.index.count_in(db) } else { 0 });
+        Census { keys: (census.keys - reserved as i64).max(0), ..census }
     }
 }
 
@@ -107,9 +119,9 @@ impl Db<'_> {
     pub(crate) fn index_reserved(&self, name: &[u8], exists: bool) {
         #[cold]
         fn note(db: &Db<'_>, name: &[u8], exists: bool) {
-            let (names, item) =
-                (&mut db.engine.backing.index.0.lock()[Shelf::of(name).0 as usize], (db.id, name.into()));
-            _ = if exists { names.insert(item) } else { names.remove(&item) };
+            let mut shelves = db.engine.backing.index.0.lock();
+            let names = shelves[Shelf::of(name).0 as usize].entry(db.id).or_default();
+            _ = if exists { names.insert(name.into()) } else { names.remove(name) };
         }
         if self.engine.is_reserved(name) {
             note(self, name, exists);
@@ -119,7 +131,9 @@ impl Db<'_> {
     /// Like [`Db::flush`], for a client. The journal has the flush, and then each reserved key again.
     pub(crate) fn flush_unreserved(&mut self, only: Option<DbId>) -> Result<Vec<(DbId, Entry)>, Obstacle> {
         self.barrier()?;
-        let names = Vec::from_iter(self.engine.backing.index.0.lock().iter().flatten().cloned());
+        let names = Vec::from_iter(
+            self.engine.backing.index.0.lock().iter().flat_map(each).map(|(db, name)| (db, name.to_vec())),
+        );
         let flushed = names.into_iter().filter(|(db, _)| only.is_none_or(|only| only == *db));
         let kept =
             flushed.filter_map(|(id, name)| Some((id, self.within(id, |db| db.peek(Key::new(&name)).cloned())?)));

@@ -218,9 +218,8 @@ fn cpu(cx: &Context<'_>, report: &mut Report) {
 }
 
 fn keyspace(cx: &Context<'_>, report: &mut Report) {
-    for (db, census) in
-        (0..cx.config.databases).map(|db| (db, cx.engine.census(DbId(db)))).filter(|(_, census)| census.keys > 0)
-    {
+    let censuses = (0..cx.config.databases).map(|db| (db, cx.engine.unreserved_census(DbId(db))));
+    for (db, census) in censuses.filter(|(_, census)| census.keys > 0) {
         let mean_deadline_s = census.deadlines_s.checked_div(census.expiring).unwrap_or(0);
         let ttl_ms = mean_deadline_s.saturating_mul(1000).saturating_sub(cx.db.now_ms()).max(0);
         report.add(

@@ -31,7 +31,7 @@ fn dbsize(cx: &mut Context<'_>, _: Args<'_>) -> Outcome {
     if cx.is_nested || cx.db.is_gated() {
         cx.barrier()?;
     }
-    cx.reply.integer((cx.engine.census(cx.db.id).keys - cx.engine.backing.index.count_in(cx.db.id) as i64).max(0));
+    cx.reply.integer(cx.engine.unreserved_census(cx.db.id).keys);
     Ok(())
 }
 
