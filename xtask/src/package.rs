@@ -1,15 +1,16 @@
 //! `cargo xtask package`: a tarball and a .deb, for machines like this one.
 
+use std::collections::{BTreeMap, BTreeSet};
 use std::env::consts::ARCH;
 use std::fs::{self, Permissions};
 use std::os::unix::fs::{PermissionsExt, symlink};
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use anyhow::Context;
+use anyhow::{Context, bail};
 use ochre_testkit::workspace_root;
 
-use crate::{built, output_of, run_cargo};
+use crate::{built, cargo, output_of, run_cargo};
 
 #[derive(clap::Args)]
 pub(crate) struct Options {
@@ -74,7 +75,8 @@ fn deb(ochre: &Path, out: &Path, maintainer: &str) -> anyhow::Result<PathBuf> {
     fill_prefix(ochre, &root.join("usr"), "vendor-completions")?;
     put(root, "lib/systemd/system/ochre.service", source("packaging/ochre.service")?)?;
     put(root, "etc/ochre/ochre.conf", source("packaging/ochre.conf")?)?;
-    let licences = "Or, at your option, under the Apache License 2.0: /usr/share/common-licenses/Apache-2.0\n";
+    let licences = "Or, at your option, under the Apache License 2.0: /usr/share/common-licenses/Apache-2.0\n\
+        \nThe libraries in the program have their own terms: /usr/share/doc/ochre/THIRD-PARTY-LICENSES\n";
     put(root, "usr/share/doc/ochre/copyright", format!("{}\n{licences}", source("LICENSE-MIT")?))?;
 
     let date = output_of(Command::new("date").arg("--rfc-email"))?;
@@ -132,11 +134,46 @@ fn fill_prefix(ochre: &Path, prefix: &Path, zsh_folder: &str) -> anyhow::Result<
         put(prefix, place, output_of(Command::new(&program).args(["completions", shell]))?)?;
     }
     put(prefix, "share/man/man1/ochre.1", source("packaging/ochre.1")?)?;
+    put(prefix, "share/doc/ochre/THIRD-PARTY-LICENSES", third_party_licences()?)?;
     let manual = prefix.join("share/doc/ochre");
-    fs::create_dir_all(&manual)?;
     let mut copy = Command::new("cp");
     copy.args(["-R", "README.md", "LICENSE-MIT", "LICENSE-APACHE", "docs"]).arg(manual);
     output_of(copy.current_dir(workspace_root())).map(drop)
+}
+
+/// The crates that the program is built from, with their terms, and then each distinct notice that comes with them.
+fn third_party_licences() -> anyhow::Result<String> {
+    let tree = "tree --locked --package ochre-server --edges normal,build --prefix none --format {p}\t{l}\t";
+    let tree = output_of(&mut cargo(tree))?;
+    let metadata = output_of(&mut cargo("metadata --locked --format-version 1 --filter-platform host-tuple"))?;
+    let folders = Vec::from_iter(metadata.split('"').filter_map(|text| text.strip_suffix("/Cargo.toml")));
+    let (mut crates, mut notices) = (BTreeSet::new(), BTreeMap::<_, BTreeSet<_>>::new());
+    for line in tree.lines().filter(|line| !line.starts_with("ochre-")) {
+        let [package, terms, _] = Vec::from_iter(line.split('\t'))[..] else { bail!("cargo tree prints {line:?}") };
+        let package = package.trim_end_matches(" (proc-macro)");
+        if crates.insert(format!("{package}: {terms}\n")) {
+            let name = format!("/{}", package.replacen(" v", "-", 1));
+            let folder =
+                folders.iter().find(|it| it.ends_with(&name)).with_context(|| format!("no source of {package}"))?;
+            notices_in(folder)?.into_iter().for_each(|notice| _ = notices.entry(notice).or_default().insert(package));
+        }
+    }
+    let notices = notices
+        .into_iter()
+        .map(|(notice, packages)| format!("\n==== {} ====\n\n{notice}", Vec::from_iter(packages).join(", ")));
+    Ok(String::from_iter(crates.into_iter().chain(notices)))
+}
+
+/// Those of a crate, and of the C library that it may bundle. Lua's is the last comment of its header.
+fn notices_in(folder: &str) -> anyhow::Result<Vec<String>> {
+    let names =
+        "-maxdepth 2 -type f ( -iname licen?e* -o -iname copying* -o -iname notice* -o -path */lua-5.1*/lua.h )";
+    let read = |path: &str| {
+        let text =
+            String::from_utf8_lossy(&fs::read(path).with_context(|| format!("cannot read {path}"))?).into_owned();
+        Ok(text.rfind("/****").filter(|_| path.ends_with(".h")).map_or(&*text, |start| &text[start..]).to_owned())
+    };
+    output_of(Command::new("find").arg(folder).args(names.split(' ')))?.lines().map(read).collect()
 }
 
 fn source(path: &str) -> anyhow::Result<String> {
