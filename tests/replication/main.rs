@@ -87,10 +87,14 @@ fn attach(replica: &Server, primary: &Server) {
 #[track_caller]
 fn catch_up(replica: &Server, primary: &Server) {
     let position = |server| ["master_replid", "master_repl_offset"].map(|field| info(server, field));
+    let is_of_primary = |port: &str| {
+        port == primary.port().to_string()
+            || run(primary, "CONFIG GET tls-port").get("tls-port") == Some(&Value::bulk(port))
+    };
     wait_until(|| {
         let report = replica.client().run("INFO replication");
         report.info_field("master_link_status") == Some("up")
-            && report.info_field("master_port") == Some(&primary.port().to_string())
+            && report.info_field("master_port").is_some_and(is_of_primary)
             && position(replica) == position(primary)
     });
 }
