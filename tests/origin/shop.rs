@@ -28,7 +28,10 @@ impl Shop {
         let database = Database::start_observed(kind, &authority.issue("database"))?;
         let mut this = Self { database, authority, link: None };
         this.sql(&match kind {
-            DatabaseKind::Postgres => format!("CREATE USER shop SUPERUSER PASSWORD '{PASSWORD}'"),
+            DatabaseKind::Postgres => format!(
+                "CREATE USER shop REPLICATION PASSWORD '{PASSWORD}'; ALTER DATABASE postgres OWNER TO shop; \
+                 ALTER DEFAULT PRIVILEGES GRANT ALL ON TABLES TO shop"
+            ),
             DatabaseKind::MySql => format!(
                 "CREATE DATABASE shop; CREATE USER shop@'127.0.0.1' IDENTIFIED BY '{PASSWORD}'; \
                  GRANT ALL ON *.* TO shop@'127.0.0.1'"
@@ -51,6 +54,9 @@ impl Shop {
              INSERT INTO products (id, name) VALUES {rows}; UPDATE products SET price = 1.5 WHERE id = 1",
             if self.is_postgres() { "" } else { "USE shop;" }
         ));
+        if self.is_postgres() {
+            self.sql("ALTER TABLE products OWNER TO shop");
+        }
     }
 
     pub(crate) fn url(&self) -> String {

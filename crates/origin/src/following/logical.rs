@@ -152,9 +152,10 @@ async fn prepare(
         publish(connection, format!("CREATE PUBLICATION {name} WITH (publish_via_partition_root = true)")).await?;
     }
     for (_, table) in tables {
-        let sql = connection.sql("SELECT '' FROM pg_publication_tables WHERE pubname = ").bind(name);
-        let sql =
-            sql.then(" AND to_regclass(format('%I.%I', schemaname, tablename))::oid::text = ").bind(&*table.identity);
+        // Looking the names up with `to_regclass` would need rights on every schema that the planner happens to visit.
+        let sql = "SELECT '' FROM pg_publication_tables JOIN pg_namespace n ON nspname = schemaname \
+            JOIN pg_class c ON relnamespace = n.oid AND relname = tablename WHERE pubname = ";
+        let sql = connection.sql(sql).bind(name).then(" AND c.oid::text = ").bind(&*table.identity);
         if connection.query(sql).await?.is_empty() {
             is_published = false;
             publish(connection, format!("ALTER PUBLICATION {name} ADD TABLE {}", table.name)).await?;
