@@ -3,8 +3,6 @@
 mod access;
 mod clients;
 mod commands;
-#[path = "../support/freezing.rs"]
-mod freezing;
 mod leases;
 mod limits;
 mod moves;

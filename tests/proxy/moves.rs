@@ -5,7 +5,6 @@ use std::thread;
 
 use ochre_testkit::{Client, Server, ServerBuilder, Value, wait_until};
 
-use crate::freezing::freeze;
 use crate::shards::{Shards, TAGS};
 use crate::{converse, ochre, proxy_for_cluster, redis};
 
@@ -220,7 +219,7 @@ fn follows_failovers(node: &ServerBuilder) {
     let mut standby = shards.nodes[0].client();
     standby.run("READONLY");
     wait_until(|| standby.run("GET {b}once") == Value::bulk("1"));
-    freeze(&mut shards.nodes[replica]);
+    shards.nodes[replica].signal("STOP");
     writer.send(["INCR", "{b}once"]);
     shards.nodes[..replica].iter().for_each(|node| _ = node.client().run("CONFIG SET cluster-node-timeout 1500"));
     converse(&mut other, "SET {a}unharmed 1 => +OK");

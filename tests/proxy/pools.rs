@@ -8,7 +8,6 @@ use std::time::Duration;
 use ochre_testkit::{Client, Server, Value, free_port, wait_until};
 
 use crate::commands::{passes_messages, scan_all, scan_watching};
-use crate::freezing::freeze;
 use crate::{OCHRE, converse, fill, keys, ochre, pool, proxy_for_file, with_keys};
 
 fn three() -> [Server; 3] {
@@ -61,7 +60,7 @@ fn a_dead_or_silent_server_fails_its_own_keys_and_gets_no_write_twice() {
     let [live, dead, silent] = servers.each_ref().map(a_key_of);
     servers[1].kill();
     wait_until(|| client.call(["GET", &dead]).to_string().starts_with("-ERR the proxy cannot reach"));
-    freeze(&mut servers[2]);
+    servers[2].signal("STOP");
     let replies = client.pipeline([["APPEND", &silent, "!"], ["APPEND", &dead, "!"], ["APPEND", &live, "!"]]);
     assert!(replies[0].to_string().ends_with("may or may not have run the command: it timed out"), "{replies:?}");
     assert_eq!((replies[1].is_error(), replies[2].integer()), (true, live.len() as i64 + 1));
@@ -171,7 +170,7 @@ fn a_blocked_client_is_told_when_its_key_has_gone_to_another_server() {
 fn what_any_server_can_answer_stops_going_to_a_silent_one() {
     let mut servers = [(); 2].map(|()| ochre().start());
     let proxy = proxy_for_file(&pool(&servers, "")).args(["--workers", "1"]).start();
-    freeze(&mut servers[0]);
+    servers[0].signal("STOP");
     wait_until(|| {
         let mut client = proxy.client();
         client.send(["MULTI"]);

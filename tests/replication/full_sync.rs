@@ -4,7 +4,6 @@ use std::process::Command;
 
 use ochre_testkit::{Peer, Server, encode, wait_until};
 
-use crate::freezing::freeze;
 use crate::{assert_same, attach, figure, flood, info, is_ochre, ochre, pair, peer, point, run, show, syncs};
 
 /// Each key then takes this long, so that a test can act in the middle of a snapshot or a load.
@@ -39,7 +38,7 @@ fn heavy_writes_during_a_full_sync_do_not_restart_it() {
         point(&replica, &primary);
         wait_until(|| info(&replica, "loading") == "1");
         if is_ochre(&primary) {
-            freeze(&mut replica);
+            replica.signal("STOP");
             flood(&primary, 100 << 10);
             wait_until(|| figure(&primary, "mem_total_replication_buffers") < 16 << 20);
             replica.signal("CONT");
@@ -60,7 +59,7 @@ fn a_replica_that_has_caught_up_and_then_stops_is_dropped_at_the_limit() {
     let (primary, mut replica) = pair();
     primary.client().call(["CONFIG", "SET", "client-output-buffer-limit", "replica 2mb 0 0"]);
     assert_eq!(run(&primary, "SET k v; WAIT 1 0").integer(), 1);
-    freeze(&mut replica);
+    replica.signal("STOP");
     flood(&primary, 32 << 10);
     crate::wait_for_log(&primary, "lags by more than client-output-buffer-limit");
     wait_until(|| figure(&primary, "mem_total_replication_buffers") < 2 << 20);

@@ -2,8 +2,6 @@
 
 mod expiry;
 mod failures;
-#[path = "../support/freezing.rs"]
-mod freezing;
 mod full_sync;
 mod history;
 mod links;

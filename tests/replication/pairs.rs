@@ -5,7 +5,6 @@ use std::thread;
 use ochre_testkit::workload::{self, REDIS_STREAM_WRITES, STREAM_WRITES, WRITES, forms};
 use ochre_testkit::{Peer, Server, ServerBuilder, wait_until};
 
-use crate::freezing::freeze;
 use crate::{attach, catch_up, figure, flood, is_ochre, ochre, peer, point, run, syncs};
 
 const BLOOM_WRITES: &str = "BF.ADD bloom $w; BF.MADD bloom $t $t; BF.RESERVE other 0.01 $t; BF.INSERT other ITEMS $t";
@@ -64,14 +63,14 @@ fn check(primary: Option<ServerBuilder>, replica: Option<ServerBuilder>, own_wri
     }
     assert_eq!(syncs(&primary)[..2], [full_syncs, partial_syncs]);
 
-    freeze(&mut replica);
+    replica.signal("STOP");
     assert_eq!(run(&primary, "CLIENT KILL TYPE replica").integer(), 1);
     work(300);
     replica.signal("CONT");
     compare(&replica, &primary, witness, "a partial resync");
     assert_eq!(syncs(&primary)[..2], [full_syncs, partial_syncs + 1]);
 
-    freeze(&mut replica);
+    replica.signal("STOP");
     run(&primary, "CLIENT KILL TYPE replica; CONFIG SET repl-backlog-size 16kb");
     flood(&primary, 1024);
     work(300);

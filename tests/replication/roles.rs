@@ -6,7 +6,6 @@ use std::thread;
 
 use ochre_testkit::{Peer, Server, ServerBuilder, free_port, wait_until};
 
-use crate::freezing::freeze;
 use crate::{assert_same, attach, catch_up, figure, info, ochre, pair, peer, point, run, run_on, show, syncs};
 
 /// `P` is the primary and `R` its replica. A bar separates the words, and `$P` is the primary's port.
@@ -129,7 +128,7 @@ fn failover_swaps_the_roles_under_load_and_loses_nothing() {
 fn a_failover_to_a_stopped_replica_times_out_is_aborted_or_is_forced() {
     let (primary, mut replica) = pair();
     let state = || info(&primary, "master_failover_state");
-    freeze(&mut replica);
+    replica.signal("STOP");
     run(&primary, "SET k 1; FAILOVER TIMEOUT 50; SET k 2");
     assert_eq!(state(), "no-failover");
 

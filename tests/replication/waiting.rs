@@ -2,7 +2,6 @@
 
 use ochre_testkit::{Peer, wait_until};
 
-use crate::freezing::freeze;
 use crate::{attach, figure, info, ochre, pair, peer, run, run_on, show};
 
 #[test]
@@ -14,7 +13,7 @@ fn wait_counts_the_replicas_that_have_this_clients_writes() {
     let (mut early, mut late) = (primary.client(), primary.client());
     assert_eq!(run_on(&mut early, "SET a 1; WAIT 2 0").integer(), 2);
 
-    freeze(&mut ours);
+    ours.signal("STOP");
     assert_eq!(run_on(&mut late, "SET b 1; WAIT 1 0; WAIT 2 50").integer(), 1);
     assert_eq!(run_on(&mut early, "WAIT 2 0").integer(), 2);
     assert_eq!(run_on(&mut early, "PUBLISH news hello; WAIT 1 0; WAIT 2 50").integer(), 1);
@@ -48,7 +47,7 @@ fn writes_stop_while_too_few_replicas_are_heard_from() {
     let is_refused = || show(&primary, "SET k v").contains("NOREPLICAS");
     run(&primary, "CONFIG SET min-replicas-to-write 1 min-replicas-max-lag 1");
     wait_until(|| !is_refused());
-    freeze(&mut replica);
+    replica.signal("STOP");
     wait_until(is_refused);
     assert_eq!(figure(&primary, "min_slaves_good_slaves"), 0);
     replica.signal("CONT");
@@ -60,7 +59,7 @@ fn a_shutdown_waits_for_a_lagging_replica_unless_it_is_aborted() {
     let (mut primary, mut replica) = pair();
     let is_waiting = || run(&primary, "INFO server").info_field("shutdown_in_milliseconds").is_some();
     let mut operator = primary.client();
-    freeze(&mut replica);
+    replica.signal("STOP");
     run_on(&mut operator, "CONFIG SET shutdown-timeout 600; SET k 1");
     operator.send(["SHUTDOWN"]);
     wait_until(is_waiting);

@@ -6,7 +6,6 @@ use std::{fs, thread};
 
 use ochre_testkit::{Deployment, ServerBuilder, Value, wait_until};
 
-use crate::freezing::freeze;
 use crate::{Events, LOOPBACK, QUICK, alert, fail_over, living, ochre, ok, redis, successor, three};
 
 #[test]
@@ -75,7 +74,7 @@ fn a_failover_has_the_events_of_redis_in_their_order() {
 fn a_stalled_primary_is_replaced_and_returns_as_a_replica() {
     let Some(redis) = redis() else { return };
     let mut deployment = Deployment::start(&three(&redis), &three(&ochre()), LOOPBACK, QUICK);
-    freeze(&mut deployment.nodes[0]);
+    deployment.nodes[0].signal("STOP");
     alert(&mut deployment);
     let new = successor(&mut deployment, 0);
     living(&mut deployment).iter_mut().for_each(|client| ok(client, "SENTINEL DEBUG publish-period 100"));
@@ -119,7 +118,7 @@ fn a_sentinel_that_was_stalled_judges_nobody_until_its_tilt_is_over() {
     let mut deployment = Deployment::start(&[ochre(), ochre()], &[ochre()], LOOPBACK, "");
     let (mut client, mut events) = (living(&mut deployment).remove(0), Events::of(&deployment.sentinels[0]));
     ok(&mut client, "SENTINEL DEBUG tilt-period 3600000");
-    freeze(&mut deployment.sentinels[0]);
+    deployment.sentinels[0].signal("STOP");
     deployment.nodes[0].kill();
     thread::sleep(Duration::from_millis(2100));
     deployment.sentinels[0].signal("CONT");

@@ -6,8 +6,6 @@ mod clients;
 mod commands;
 mod failover;
 mod files;
-#[path = "../support/freezing.rs"]
-mod freezing;
 mod links;
 mod scripts;
 

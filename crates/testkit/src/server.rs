@@ -95,12 +95,19 @@ impl Server {
         Client::connect(self.address()).expect("the server takes connections")
     }
 
-    /// Sends a signal such as `TERM`, `STOP` or `CONT`.
+    /// Sends a signal such as `TERM`, `STOP` or `CONT`. After `STOP` it waits until every thread has stopped.
     #[track_caller]
     pub fn signal(&mut self, name: &str) {
         assert!(self.exit_status().is_none(), "the server has exited, and its id may be another's by now");
         let status = Command::new("sh").args(["-c", r#"kill -s "$0" "$1""#, name, &self.pid().to_string()]).status();
         assert!(status.is_ok_and(|status| status.success()), "cannot send SIG{name}");
+        if name == "STOP" && cfg!(target_os = "linux") {
+            let is_stopped = |thread: fs::DirEntry| {
+                fs::read_to_string(thread.path().join("status")).map_or(true, |it| it.contains("State:\tT"))
+            };
+            let threads = format!("/proc/{}/task", self.pid());
+            crate::wait_until(|| fs::read_dir(&threads).expect("the server exists").flatten().all(is_stopped));
+        }
     }
 
     /// How it ended, if it has.
