@@ -6,6 +6,14 @@
 //!
 //! Numbers are LEB128, and a set has no values or value lengths. Both lengths come first, so that stepping over a pair
 //! waits for one load rather than two. No bytes at all are an empty sequence.
+//!
+//! Most fields of a small hash are short, so where there are values the first byte of a pair has three forms:
+//!
+//! | Byte | Meaning |
+//! | --- | --- |
+//! | `1mmm_vvvv` | both lengths: a member of `m + 1` bytes and a value of `v` |
+//! | 0 to 126 | the member's length; the value's follows |
+//! | 127 | both follow |
 
 use std::ops::Range;
 
@@ -13,6 +21,9 @@ use crate::entry::{Body, Entry};
 
 /// The size past which a value leaves its packed form whatever the limits say, as it does in Redis.
 pub(crate) const MAX_PACKED_BYTES: usize = 1 << 30;
+
+const BOTH_LENGTHS: usize = 0x80;
+const LENGTHS_FOLLOW: usize = 0x7f;
 
 /// What is left of a packed sequence. It is its own iterator.
 #[derive(Clone)]
@@ -143,12 +154,26 @@ impl<'a, const VALUES: bool> Pairs<'a, VALUES> {
 
     #[inline]
     fn lengths(member: &[u8], value: &[u8]) -> Numbers {
-        Numbers::of(&[member.len(), value.len()][..1 + usize::from(VALUES)])
+        match (member.len(), value.len()) {
+            (member_len, _) if !VALUES => Numbers::of(&[member_len]),
+            (member_len @ 1..=8, value_len @ ..16) => Numbers::byte(BOTH_LENGTHS | (member_len - 1) << 4 | value_len),
+            (member_len @ ..LENGTHS_FOLLOW, value_len) => Numbers::of(&[member_len, value_len]),
+            (member_len, value_len) => Numbers::of(&[LENGTHS_FOLLOW, member_len, value_len]),
+        }
     }
 
     #[inline(always)]
     fn read_lengths(bytes: &[u8], at: &mut usize) -> (usize, usize) {
-        (read_number(bytes, at), if VALUES { read_number(bytes, at) } else { 0 })
+        if !VALUES {
+            return (read_number(bytes, at), 0);
+        }
+        let first = usize::from(bytes[*at]);
+        *at += 1;
+        match first {
+            ..LENGTHS_FOLLOW => (first, read_number(bytes, at)),
+            LENGTHS_FOLLOW => (read_number(bytes, at), read_number(bytes, at)),
+            _ => ((first >> 4 & 7) + 1, first & 15),
+        }
     }
 }
 
@@ -223,13 +248,18 @@ fn read_number(bytes: &[u8], at: &mut usize) -> usize {
     number
 }
 
-/// One or two numbers, encoded.
+/// A count or the lengths of a pair, encoded.
 struct Numbers {
-    bytes: [u8; 20],
+    bytes: [u8; 21],
     len: usize,
 }
 
 impl Numbers {
+    #[inline]
+    fn byte(byte: usize) -> Self {
+        Self { bytes: [byte as u8; _], len: 1 }
+    }
+
     #[inline]
     fn of(numbers: &[usize]) -> Self {
         let mut encoded = Self { bytes: [0; _], len: 0 };

@@ -1,7 +1,7 @@
 //! A sorted run of records in one shared allocation.
 //!
 //! ```text
-//! records | free space | slots: u16 each | tags: u8 each, in hash order only
+//! records | free space | slots: u16 each, unless all records are alike | tags: u8 each, in hash order only
 //! ```
 //!
 //! The low 11 bits of a slot say where its record ends, and the high five what it is made of:
@@ -12,6 +12,8 @@
 //! | 29 | member, value, the value's length: `u8` |
 //! | 30 | member, value, the value's length: `u8`, deadline: `i64` |
 //! | 31 | the deadline, if any; the member and the value are the leaf's next [`Long`] |
+//!
+//! Members are often IDs of one length. While all records of a leaf have the same code and length, it has no slots.
 //!
 //! A tag is a hash's place within the range of hashes that the leaf covers, so tags are sorted too, and a lookup
 //! compares hardly any member but the one it wants. Records are kept in order and without gaps. Appending them would
@@ -34,9 +36,17 @@ pub(super) struct Leaf<O> {
     lowest: u32,
     highest: u32,
     scale: f32,
-    records_len: u16,
+    spacing: Spacing,
     len: u8,
     order: PhantomData<O>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Spacing {
+    /// Each record has this code and this length.
+    Even { code: u8, stride: u8 },
+    /// Each has a slot. The total is not a `u16`, whose alignment would make a leaf longer.
+    Slotted { records_len: [u8; 2] },
 }
 
 #[derive(Clone, Default)]
@@ -50,6 +60,7 @@ const END_MASK: u16 = (1 << END_BITS) - 1;
 const WITH_LENGTH: u16 = 29;
 const WITH_DEADLINE: u16 = 30;
 const LONG: u16 = 31;
+const SLOT_LEN: usize = size_of::<u16>();
 const DEADLINE_LEN: usize = size_of::<i64>();
 const ARC_HEADER_LEN: usize = size_of::<usize>();
 
@@ -61,19 +72,22 @@ const MAX_LEN: usize = 128;
 pub(super) const FILL: usize = 1792 - ARC_HEADER_LEN;
 
 impl<O: Order> Leaf<O> {
-    const INDEX_LEN: usize = if O::HASHED { 3 } else { 2 };
+    const TAG_LEN: usize = O::HASHED as usize;
 
     /// A leaf of `records`, which are in order beside their keys and weigh at most [`FILL`].
     pub(super) fn new(records: &[(u64, Record<'_>)], keys: RangeInclusive<u64>) -> Self {
         let records_len: usize = records.iter().map(|&(_, record)| encoded_len(record)).sum();
         let [lowest, highest] = [*keys.start(), *keys.end()].map(|key| u32::try_from(key).unwrap_or(u32::MAX));
+        let mut spacings = records.iter().map(|&(_, record)| Spacing::even(record));
+        let even = spacings.next().filter(|&first| spacings.all(|other| other == first));
+        let spacing = even.unwrap_or(Spacing::slotted(records_len));
         let mut leaf = Self {
-            bytes: allocate(records_len + records.len() * Self::INDEX_LEN),
+            bytes: allocate(records_len + records.len() * (spacing.slot_len() + Self::TAG_LEN)),
             longs: None,
             lowest,
             highest,
             scale: 256.0 / ((highest - lowest) as f32 + 1.0),
-            records_len: records_len as u16,
+            spacing,
             len: records.len() as u8,
             order: PhantomData,
         };
@@ -84,7 +98,9 @@ impl<O: Order> Leaf<O> {
             let start = end;
             end += encoded_len(record);
             let slot = encode(record, &mut bytes[start..end]) << END_BITS | end as u16;
-            bytes[slots_at + 2 * index..][..2].copy_from_slice(&slot.to_le_bytes());
+            if even.is_none() {
+                bytes[slots_at + SLOT_LEN * index..][..SLOT_LEN].copy_from_slice(&slot.to_le_bytes());
+            }
             if O::HASHED {
                 bytes[tags_at + index] = tagger(key);
             }
@@ -93,9 +109,9 @@ impl<O: Order> Leaf<O> {
         leaf
     }
 
-    /// The room that a record takes, counting a tiny one as more so that [`FILL`] also bounds their number.
+    /// The most room that a record takes, counting a tiny one as more so that [`FILL`] also bounds their number.
     pub(super) fn weight(record: Record<'_>) -> usize {
-        (encoded_len(record) + Self::INDEX_LEN).max(16)
+        (encoded_len(record) + SLOT_LEN + Self::TAG_LEN).max(16)
     }
 
     #[inline]
@@ -134,7 +150,7 @@ impl<O: Order> Leaf<O> {
 
     #[inline]
     pub(super) fn is_overfull(&self) -> bool {
-        usize::from(self.records_len) > MAX_RECORDS_LEN || self.size() > MAX_SIZE || self.len() > MAX_LEN
+        self.records_len() > MAX_RECORDS_LEN || self.size() > MAX_SIZE || self.len() > MAX_LEN
     }
 
     #[inline]
@@ -165,7 +181,7 @@ impl<O: Order> Leaf<O> {
     pub(super) fn prefetch_for_edit(&self, key: u64) {
         if O::HASHED {
             crate::prefetch(self.bytes[..].as_ptr());
-            let guess = usize::from(self.tagger()(key)) * usize::from(self.records_len) / 256;
+            let guess = usize::from(self.tagger()(key)) * self.records_len() / 256;
             prefetch_all(&self.bytes[guess..]);
         }
     }
@@ -182,7 +198,7 @@ impl<O: Order> Leaf<O> {
         }
         // The tag also tells roughly where the record is, so it can be on its way while the index is read.
         let tag = self.tagger()(key);
-        let guess = usize::from(tag) * usize::from(self.records_len) / 256;
+        let guess = usize::from(tag) * self.records_len() / 256;
         prefetch_all(&self.bytes[self.slots_at()..]);
         prefetch_all(&self.bytes[guess.saturating_sub(96)..(guess + 128).min(self.bytes.len())]);
         let tags = &self.bytes[self.tags_at()..];
@@ -219,24 +235,31 @@ impl<O: Order> Leaf<O> {
             let longs = self.longs_before(range.start)..self.longs_before(range.end);
             self.splice_longs(longs, new.iter().map(|&(_, record)| record));
         }
+        if let Some((_, record)) = new {
+            self.admit(record);
+        }
         let (start, old_end) = (self.start(range.start), self.start(range.end));
         let end = start + new.map_or(0, |(_, record)| encoded_len(record));
-        let (old_records_len, added) = (usize::from(self.records_len), usize::from(new.is_some()));
+        let (old_records_len, added) = (self.records_len(), usize::from(new.is_some()));
         let (records_len, len) = (old_records_len + end - old_end, self.len() + added - range.len());
-        let size = records_len + len * Self::INDEX_LEN;
+        let slot_len = self.spacing.slot_len();
+        let size = records_len + len * (slot_len + Self::TAG_LEN);
         if size > self.bytes.len() || !self.bytes.is_unique() {
             self.reallocate(size.max(self.size()));
         }
 
         let (old_slots_at, old_tags_at) = (self.slots_at(), self.tags_at());
-        (self.records_len, self.len) = (records_len as u16, len as u8);
+        self.len = len as u8;
+        if slot_len > 0 {
+            self.spacing = Spacing::slotted(records_len);
+        }
         let (slots_at, tags_at, tagger) = (self.slots_at(), self.tags_at(), self.tagger());
         let bytes = Arc::get_mut(&mut self.bytes).expect("a shared leaf was just copied");
-        let later_at = slots_at + 2 * (range.start + added);
+        let later_at = slots_at + slot_len * (range.start + added);
         if slots_at != old_slots_at {
             // The later slots and the earlier tags are neighbours, and move by the same distance.
-            let earlier = (old_slots_at..old_slots_at + 2 * range.start, slots_at);
-            let later = (old_slots_at + 2 * range.end..old_tags_at + if O::HASHED { range.start } else { 0 }, later_at);
+            let earlier = (old_slots_at..old_slots_at + slot_len * range.start, slots_at);
+            let later = (old_slots_at + slot_len * range.end..old_tags_at + Self::TAG_LEN * range.start, later_at);
             for (source, target) in if slots_at < old_slots_at { [earlier, later] } else { [later, earlier] } {
                 bytes.copy_within(source, target);
             }
@@ -250,7 +273,9 @@ impl<O: Order> Leaf<O> {
         }
         if let Some((key, record)) = new {
             let slot = encode(record, &mut bytes[start..end]) << END_BITS | end as u16;
-            bytes[later_at - 2..later_at].copy_from_slice(&slot.to_le_bytes());
+            if slot_len > 0 {
+                bytes[later_at - SLOT_LEN..later_at].copy_from_slice(&slot.to_le_bytes());
+            }
             if O::HASHED {
                 bytes[tags_at + range.start] = tagger(key);
             }
@@ -259,6 +284,25 @@ impl<O: Order> Leaf<O> {
         if capacity_for(size + size / 8 + 32) < self.bytes.len() {
             self.reallocate(size);
         }
+    }
+
+    /// Makes the spacing fit one more record.
+    #[inline]
+    fn admit(&mut self, record: Record<'_>) {
+        if self.len == 0 {
+            self.spacing = Spacing::even(record);
+        } else if self.spacing.slot_len() == 0 && self.spacing != Spacing::even(record) {
+            self.add_slots();
+        }
+    }
+
+    #[cold]
+    fn add_slots(&mut self) {
+        let slots = Vec::from_iter((0..self.len()).flat_map(|index| self.slot(index).to_le_bytes()));
+        self.reallocate(self.size() + slots.len());
+        self.spacing = Spacing::slotted(self.records_len());
+        let place = self.slots_at()..self.tags_at();
+        Arc::get_mut(&mut self.bytes).expect("a new allocation is not shared")[place].copy_from_slice(&slots);
     }
 
     fn splice_longs<'a>(&mut self, range: Range<usize>, records: impl Iterator<Item = Record<'a>>) {
@@ -282,14 +326,17 @@ impl<O: Order> Leaf<O> {
     }
 
     fn longs_before(&self, index: usize) -> usize {
-        let slots = self.bytes[self.slots_at()..][..2 * index].as_chunks().0;
+        if let Spacing::Even { code, .. } = self.spacing {
+            return if u16::from(code) == LONG { index } else { 0 };
+        }
+        let slots = self.bytes[self.slots_at()..][..SLOT_LEN * index].as_chunks().0;
         slots.iter().filter(|&&slot| u16::from_le_bytes(slot) >> END_BITS == LONG).count()
     }
 
     fn reallocate(&mut self, size: usize) {
         let mut moved = allocate(size);
         let bytes = Arc::get_mut(&mut moved).expect("a new allocation is not shared");
-        let (records, index) = (&self.bytes[..self.records_len.into()], &self.bytes[self.slots_at()..]);
+        let (records, index) = (&self.bytes[..self.records_len()], &self.bytes[self.slots_at()..]);
         let slots_at = bytes.len() - index.len();
         bytes[..records.len()].copy_from_slice(records);
         bytes[slots_at..].copy_from_slice(index);
@@ -305,27 +352,55 @@ impl<O: Order> Leaf<O> {
 
     #[inline]
     fn size(&self) -> usize {
-        usize::from(self.records_len) + self.len() * Self::INDEX_LEN
+        self.records_len() + self.len() * (self.spacing.slot_len() + Self::TAG_LEN)
+    }
+
+    #[inline]
+    fn records_len(&self) -> usize {
+        match self.spacing {
+            Spacing::Even { stride, .. } => self.len() * usize::from(stride),
+            Spacing::Slotted { records_len } => u16::from_ne_bytes(records_len).into(),
+        }
     }
 
     #[inline]
     fn slots_at(&self) -> usize {
-        self.bytes.len() - self.len() * Self::INDEX_LEN
+        self.tags_at() - self.len() * self.spacing.slot_len()
     }
 
     #[inline]
     fn tags_at(&self) -> usize {
-        self.slots_at() + 2 * self.len()
+        self.bytes.len() - self.len() * Self::TAG_LEN
     }
 
     #[inline]
     fn slot(&self, index: usize) -> u16 {
-        u16::from_le_bytes(self.bytes[self.slots_at()..].as_chunks().0[index])
+        match self.spacing {
+            Spacing::Even { code, stride } => u16::from(code) << END_BITS | ((index as u16 + 1) * u16::from(stride)),
+            Spacing::Slotted { .. } => u16::from_le_bytes(self.bytes[self.slots_at()..].as_chunks().0[index]),
+        }
     }
 
     #[inline]
     fn start(&self, index: usize) -> usize {
         index.checked_sub(1).map_or(0, |previous| usize::from(self.slot(previous) & END_MASK))
+    }
+}
+
+impl Spacing {
+    #[inline]
+    fn even(record: Record<'_>) -> Self {
+        Self::Even { code: code(record) as u8, stride: encoded_len(record) as u8 }
+    }
+
+    #[inline]
+    fn slotted(records_len: usize) -> Self {
+        Self::Slotted { records_len: (records_len as u16).to_ne_bytes() }
+    }
+
+    #[inline]
+    fn slot_len(self) -> usize {
+        if matches!(self, Self::Even { .. }) { 0 } else { SLOT_LEN }
     }
 }
 

@@ -110,6 +110,30 @@ fn ascending_inserts_build_three_levels_and_removal_from_the_front_takes_them_do
 }
 
 #[test]
+fn records_of_one_length_need_no_slots_until_another_joins_them() {
+    for (value_len, odd_len) in [(0, 1), (8, 0), (40, 200), (200, 40)] {
+        let mut rng = Rng::with_seed(2);
+        let (mut tree, mut model) = (Members::new([]), Model::new());
+        let mut edit = |tree: &mut Members, model: &mut Model, value_len: usize| {
+            let (member, value) = (rng.u64(..5000).to_be_bytes(), vec![rng.u8(..); value_len]);
+            let key = ByHash::key(Record::new(&member, &[], None));
+            if rng.u8(..4) == 0 {
+                assert_eq!(tree.remove(key, &member), model.remove(&(key, member.into())).is_some());
+            } else {
+                let is_new = tree.insert(Record::new(&member, &value, None));
+                assert_eq!(is_new, model.insert((key, member.into()), value).is_none());
+            }
+        };
+        (0..8000).for_each(|_| edit(&mut tree, &mut model, value_len));
+        let (even, even_model) = (tree.clone(), model.clone());
+        (0..4000).for_each(|step| edit(&mut tree, &mut model, if step % 20 == 0 { odd_len } else { value_len }));
+        check(&tree, &model);
+        check(&even, &even_model);
+        assert!(value_len > 0 || even.heap_bytes() / even.len() < tree.heap_bytes() / tree.len());
+    }
+}
+
+#[test]
 fn a_scan_returns_each_lasting_member_once_while_the_table_grows_and_shrinks() {
     let mut table = Members::new([]);
     let toggle = |table: &mut Members, id: u32| {

@@ -100,7 +100,7 @@ impl Ranking {
 impl<'a> Prepared<'a> {
     #[inline]
     fn new(member: &'a [u8], score: f64) -> Self {
-        let score = StoredScore::new(score);
+        let score = StoredScore::padded(score);
         Self { member, score, long: (member.len() > MAX_COPIED_LEN).then(|| Long::new(member, score.as_ref())) }
     }
 

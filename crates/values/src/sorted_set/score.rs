@@ -12,6 +12,17 @@ impl StoredScore {
     pub(super) fn new(score: f64) -> Self {
         Self { bytes: score.to_be_bytes(), len: 8 - (score.to_bits().trailing_zeros() / 8) as u8 }
     }
+
+    /// With the length of any other integer of its magnitude, or else with all eight bytes. A leaf whose records are
+    /// alike saves more than the zeros take.
+    #[inline]
+    pub(super) fn padded(score: f64) -> Self {
+        let Self { bytes, len } = Self::new(score);
+        // The sign and the exponent, and as many bits of the fraction as the exponent says.
+        let integer_bits = 12 + (score.to_bits() >> 52 & 0x7ff).saturating_sub(1023);
+        let integer_len = integer_bits.div_ceil(8).clamp(4, 8) as u8;
+        Self { bytes, len: [0, integer_len].into_iter().find(|&padded| padded >= len).unwrap_or(8) }
+    }
 }
 
 impl AsRef<[u8]> for StoredScore {
