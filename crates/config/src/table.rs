@@ -59,7 +59,7 @@ parameters! {
     shutdown_on_sigterm: Vec<ShutdownFlag> = "default", SHUTDOWN_FLAGS, [], Works;
     oom_score_adj: OomScoreAdjust = "no", KEYWORD, [], NoEffect;
     oom_score_adj_values: [i16; 3] = "0 200 800", OomScores, [], NoEffect;
-    /// Whether to put the parts of the heap that are wholly in use on huge pages.
+    /// Whether to put the parts of the heap that are in use on huge pages.
     huge_pages: bool = "yes", SWITCH, [Immutable], Works;
     disable_thp: bool = "yes", SWITCH, [Immutable], NoEffect;
     io_threads: u32 = "1", integer(1, 128), [Immutable], NoEffect;
