@@ -166,7 +166,9 @@ impl Client {
         if self.is_gone() {
             return;
         }
-        let had_mail = self.has_mail.swap(true, Ordering::Relaxed);
+        // It changes only under this lock.
+        let had_mail = self.has_mail();
+        self.has_mail.store(true, Ordering::Relaxed);
         if is_promised {
             mail.hold.add_promise();
         }
@@ -200,8 +202,13 @@ impl Client {
     }
 
     #[inline]
+    pub(crate) fn has_mail(&self) -> bool {
+        self.has_mail.load(Ordering::Relaxed)
+    }
+
+    #[inline]
     pub(crate) fn collect_mail(&self, output: &mut Reply) {
-        if self.has_mail.load(Ordering::Relaxed) {
+        if self.has_mail() {
             self.move_mail(&mut self.mail.lock(), output);
         }
     }

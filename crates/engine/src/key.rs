@@ -88,24 +88,28 @@ fn hashed_part(key: &[u8]) -> &[u8] {
     tag.unwrap_or(key)
 }
 
-/// CRC16/XMODEM, four bytes at a step. The crate steps by one byte or by sixteen, and keys are mostly in between.
+/// CRC16/XMODEM, with lookups that hardly wait for each other. The crate steps by one byte or by sixteen, and keys are
+/// mostly in between.
 #[inline]
 fn crc16(bytes: &[u8]) -> u16 {
-    /// The checksum of each byte followed by no, one, two and three zeros.
-    static TABLES: [[u16; 256]; 4] = {
-        let (crc, mut tables, mut index) = (Crc::<u16>::new(&CRC_16_XMODEM), [[0; 256]; 4], 0);
-        while index < 4 * 256 {
-            tables[index / 256][index % 256] = crc.checksum([index as u8, 0, 0, 0].split_at(index / 256 + 1).0);
+    const STEP: usize = 8;
+    /// The checksum of each byte followed by none to seven zeros.
+    static TABLES: [[u16; 256]; STEP] = {
+        let (crc, mut tables, mut index) = (Crc::<u16>::new(&CRC_16_XMODEM), [[0; 256]; STEP], 0);
+        while index < STEP * 256 {
+            let padded = (index as u8 as u64).to_le_bytes();
+            tables[index / 256][index % 256] = crc.checksum(padded.split_at(index / 256 + 1).0);
             index += 1;
         }
         tables
     };
-    let of = |byte: u8, zeros: usize| TABLES[zeros][usize::from(byte)];
-    let (steps, rest) = bytes.as_chunks();
-    let crc = steps
-        .iter()
-        .fold(0, |crc: u16, &[a, b, c, d]| of(a ^ (crc >> 8) as u8, 3) ^ of(b ^ crc as u8, 2) ^ of(c, 1) ^ of(d, 0));
-    rest.iter().fold(crc, |crc, &byte| crc << 8 ^ of(byte ^ (crc >> 8) as u8, 0))
+    // The checksum is linear, so that of a few bytes is the sum of each one's.
+    let of =
+        |bytes: &[u8]| bytes.iter().rev().zip(&TABLES).fold(0, |sum, (&byte, table)| sum ^ table[usize::from(byte)]);
+    let (head, steps) = bytes.as_rchunks::<STEP>();
+    steps.iter().fold(of(head), |crc, &[a, b, ref rest @ ..]| {
+        of(rest) ^ TABLES[7][usize::from(a ^ (crc >> 8) as u8)] ^ TABLES[6][usize::from(b ^ crc as u8)]
+    })
 }
 
 impl Place {
@@ -168,6 +172,14 @@ impl fmt::Display for DbId {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn the_checksum_is_right_at_any_length() {
+        let (mut rng, crc) = (fastrand::Rng::with_seed(1), Crc::<u16>::new(&CRC_16_XMODEM));
+        for bytes in (0..400).map(|len| Vec::from_iter((0..len / 10).map(|_| rng.u8(..)))) {
+            assert_eq!(crc16(&bytes), crc.checksum(&bytes));
+        }
+    }
 
     #[test]
     fn slots_follow_the_cluster_specification() {

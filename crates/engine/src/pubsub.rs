@@ -6,7 +6,8 @@
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::Arc;
 
-use ochre_values::{SharedBytes, Text, glob};
+use ochre_resp::encode;
+use ochre_values::{SharedBytes, glob};
 use parking_lot::Mutex;
 
 use crate::client::memory::registration_bytes;
@@ -49,15 +50,17 @@ impl Broker {
     /// Delivers a message to a channel or a shard channel, and returns the number of deliveries.
     pub(crate) fn publish(&self, scope: Scope, channel: &[u8], message: &[u8]) -> usize {
         let shared = (message.len() > MAX_COPIED_LEN).then(|| SharedBytes::from(message.to_vec()));
-        let message = shared.as_ref().map_or(Text::Inline(message), Text::Shared);
-        let mut deliveries = 0;
+        let (mut deliveries, mut encoded) = (0, Vec::new());
         let mut deliver = |subscribers: &BTreeMap<ClientId, Arc<Client>>, head: &[&[u8]]| {
             deliveries += subscribers.len();
+            // Both protocols differ only in what comes before the parts.
+            encoded.clear();
+            head.iter().chain(shared.is_none().then_some(&message)).for_each(|part| encode::bulk(&mut encoded, part));
             for subscriber in subscribers.values() {
                 subscriber.post(|mail| {
                     mail.push(head.len() + 1);
-                    head.iter().for_each(|part| mail.bulk(part));
-                    mail.text(Some(message));
+                    mail.wire().extend_from_slice(&encoded);
+                    shared.iter().for_each(|message| mail.shared(message));
                 });
             }
         };

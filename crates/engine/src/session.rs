@@ -14,6 +14,7 @@ use std::task::Waker;
 use std::time::Duration;
 
 use ochre_resp::{Parser, encode};
+use ochre_values::prefetch_whole;
 
 use self::batch::Batch;
 use self::dispatch::Retry;
@@ -89,7 +90,7 @@ impl Refusal {
 }
 
 /// How many batches a connection runs before the others get a turn.
-const BATCHES_PER_TURN: usize = 128;
+const BATCHES_PER_TURN: usize = 32;
 /// A turn also ends with the first batch after this long.
 const MAX_TURN_MS: i64 = 2;
 /// Up to this much input may be in a buffer of the thread, and so counts only if it is left over.
@@ -210,6 +211,13 @@ impl Session {
         self.state.traffic.commands
     }
 
+    /// Starts loading what [`Session::execute`] will read. Call it before reading the socket, which hides the wait.
+    #[inline]
+    pub fn prefetch(&self) {
+        prefetch_whole(self);
+        prefetch_whole::<Client>(&self.state.client);
+    }
+
     /// Executes the whole requests at the start of `input`, as far as it can without waiting.
     pub fn execute(&mut self, lane: &mut Lane, input: &[u8]) -> Progress {
         if input.len() > MAX_BORROWED_BYTES && !self.state.is_replaying {
@@ -279,6 +287,12 @@ impl Session {
             self.account(held_bytes);
         }
         Progress { consumed, next: if self.state.client.is_killed() { Next::Abort } else { next } }
+    }
+
+    /// Whether a subscriber has messages that [`Session::execute`] would collect.
+    #[inline]
+    pub fn has_messages(&self) -> bool {
+        !self.state.subscriptions.is_empty() && self.state.client.has_mail()
     }
 
     pub fn has_output(&self) -> bool {
@@ -378,11 +392,13 @@ fn run_batch(cx: &mut Context<'_>, retry: &mut Retry, batch: &Batch<'_>) -> Resu
         return Err(Next::Read);
     }
     cx.db.restart_lap();
+    // Slow commands end a batch early, so that the clock is read and the turn can end.
+    let end = cx.db.lap_start.saturating_add(cx.engine.stopwatch.ticks_per_ms());
     for (command, args, len) in batch.requests() {
         cx.request_len = len;
         dispatch::dispatch(cx, retry, command, args)?;
         cx.consumed += len;
-        if cx.session.blocked.is_some() || cx.session.is_closing {
+        if cx.session.blocked.is_some() || cx.session.is_closing || cx.db.lap_start > end {
             break;
         }
     }

@@ -49,6 +49,7 @@ where
         next: Next::Read,
         is_at_end: false,
         is_backed_up: false,
+        has_lingered: false,
         timer: None,
     };
     if let Err(error) = poll_fn(|cx| with_thread(engine, |thread| connection.poll(thread, cx))).await {
@@ -113,6 +114,8 @@ struct Connection<S> {
     is_at_end: bool,
     /// Whether output was left over the last time.
     is_backed_up: bool,
+    /// Whether it passed its last turn, to let messages gather.
+    has_lingered: bool,
     timer: Option<Pin<Box<Sleep>>>,
 }
 
@@ -120,6 +123,13 @@ impl<S: AsyncRead + AsyncWrite + Unpin> Connection<S> {
     /// One turn: read, execute, write.
     #[inline]
     fn poll(&mut self, thread: &mut Thread, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
+        self.session.prefetch();
+        // Other publishers may be ready, and one write then carries all their messages.
+        self.has_lingered = !self.has_lingered && self.session.has_messages();
+        if self.has_lingered {
+            give_way(cx);
+            return Poll::Pending;
+        }
         let mut is_drained = !self.is_sated() && self.read(thread, cx);
         self.execute(thread);
         if self.next == Next::Abort {

@@ -64,6 +64,13 @@ impl Vectors {
     }
 }
 
+/// Starts loading all of a value.
+#[inline(always)]
+pub fn prefetch_whole<T>(value: &T) {
+    let start = std::ptr::from_ref(value).cast::<u8>();
+    (0..size_of::<T>() + 63).step_by(64).for_each(|at| prefetch(start.wrapping_add(at)));
+}
+
 /// Starts loading the cache line at `address`, which need not be valid.
 #[inline(always)]
 pub fn prefetch<T>(address: *const T) {

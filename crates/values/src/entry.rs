@@ -66,6 +66,10 @@ const ALIGN: usize = 16;
 const MAX_LOOSE_SIZE: usize = 1024;
 const PAGE: usize = 4096;
 
+/// How much of an entry is worth prefetching, which may lie across two cache lines, and how much of a packed collection.
+const PREFETCH_BYTES: usize = 48;
+const PACKED_PREFETCH_BYTES: usize = 384;
+
 const HEADER_LEN: usize = 4;
 const DEADLINE_LEN: usize = size_of::<i64>();
 const POINTER_LEN: usize = size_of::<usize>();
@@ -77,8 +81,6 @@ const MAX_IMPLIED_SIZE: usize = 64;
 impl Entry {
     /// The longest key, and the longest value inside an entry.
     pub const MAX_LEN: usize = u32::MAX as usize;
-    /// How much of an entry is worth prefetching. It may lie across two cache lines.
-    pub const PREFETCH_BYTES: usize = 48;
     /// The largest value of [`Entry::access`].
     pub const MAX_ACCESS: u32 = (1 << 24) - 1;
 
@@ -258,7 +260,14 @@ impl Entry {
     #[inline]
     pub(crate) fn prefetch(&self) {
         crate::prefetch(self.base());
-        crate::prefetch(self.base().wrapping_add(Self::PREFETCH_BYTES - 1));
+        crate::prefetch(self.base().wrapping_add(PREFETCH_BYTES - 1));
+    }
+
+    /// The addresses that a command is likely to read, from the handle alone. It will search a packed collection.
+    #[inline]
+    pub(crate) fn likely_span(&self) -> Range<usize> {
+        let is_searched = (Form::Hash as usize..LARGE).contains(&(self.bits() & FORM_BITS));
+        self.address()..self.address() + if is_searched { PACKED_PREFETCH_BYTES } else { PREFETCH_BYTES }
     }
 
     fn splice_elsewhere(&mut self, range: Range<usize>, parts: &[&[u8]]) {

@@ -28,7 +28,7 @@ mod table;
 mod value;
 
 pub use collection::Collection;
-pub use cpu::prefetch;
+pub use cpu::{prefetch, prefetch_whole};
 pub use entry::{Entry, size_class};
 pub use hash::{Field, FieldTtl, Hash, HashLimits, HashMut};
 pub use hashing::KeyHash;
@@ -37,5 +37,5 @@ pub use relocation::{ChunkCursor, ShouldMove};
 pub use set::{Member, Set, SetLimits, SetMut};
 pub use sorted_set::{LexBound, SortedSet, SortedSetLimits, SortedSetMut};
 pub use string::{SharedBytes, Text};
-pub use table::{DueCursor, Position, SweepCursor, Table};
+pub use table::{DueCursor, Outline, Position, SweepCursor, Table};
 pub use value::{Kind, Value};

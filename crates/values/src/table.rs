@@ -12,13 +12,17 @@
 //! too low. A heap beside the table lost: it takes 12 bytes a key, and fills with the items of deleted keys.
 
 mod bucket;
+mod outline;
 mod sampling;
 mod saving;
 mod segment;
 mod survey;
 
+use std::ops::Range;
+
 use smallvec::{SmallVec, smallvec};
 
+pub use self::outline::Outline;
 pub use self::sampling::SweepCursor;
 use self::saving::Saving;
 use self::segment::{Place, Segment};
@@ -68,16 +72,21 @@ impl Table {
         self.len == 0
     }
 
-    /// The bucket in which a lookup of `hash` begins, for prefetching.
-    #[inline]
-    pub fn bucket_address(&self, hash: KeyHash) -> usize {
-        self.segments[self.segment_of(hash.0)].bucket_address(hash)
-    }
-
-    /// Adds the entries that a lookup of `hash` is likely to read, for prefetching. This reads a bucket or two.
-    #[inline]
-    pub fn entry_addresses(&self, hash: KeyHash, addresses: &mut Vec<usize>) {
-        self.segments[self.segment_of(hash.0)].entry_addresses(hash, addresses);
+    /// Adds the addresses that a lookup of `hash` is likely to read, for prefetching. This reads a bucket or two, which
+    /// the caller should have prefetched by `outline`. If that is out of date, it gives the right one instead.
+    #[inline(always)]
+    pub fn likely_entries(
+        &self,
+        hash: KeyHash,
+        outline: Outline,
+        spans: &mut Vec<Range<usize>>,
+    ) -> Result<(), Outline> {
+        let segment = &self.segments[self.segment_of(hash.0)];
+        if segment.outline() != outline {
+            return Err(segment.outline());
+        }
+        segment.likely_entries(hash, spans);
+        Ok(())
     }
 
     #[inline(always)]

@@ -8,8 +8,8 @@ use crate::command::{Command, Names};
 use crate::context::Context;
 use crate::key::Place;
 
-/// About as many loads as a core keeps in flight. Longer batches are no faster.
-const MAX_REQUESTS: usize = 16;
+/// A burst of this many loads costs half as much for each as one of 16. Longer batches are no faster.
+const MAX_REQUESTS: usize = 64;
 /// A batch keeps no more room than this for words.
 const MAX_SPARE_WORDS: usize = 4096;
 
@@ -96,7 +96,7 @@ impl<'a> Batch<'a> {
     fn add(&mut self, names: &Names, prefetcher: &mut Prefetcher, bytes: usize) {
         let start = self.places.len();
         let words = &self.words[start..];
-        let command = if words.is_empty() { None } else { names.resolve(words) };
+        let command = self.repeated(names, words).or_else(|| words.first().and_then(|_| names.resolve(words)));
         self.requests.push(Request { command, words: words.len(), bytes });
         if let Some(command) = command.filter(|_| names.has_renames) {
             self.words[start] = Names::own_word(self.words[start], command);
@@ -105,21 +105,25 @@ impl<'a> Batch<'a> {
         self.places.extend_from_slice(&[None; 4]);
         self.places.resize(self.words.len(), None);
         match command {
-            Some(command) if command.has_sole_key => self.place(prefetcher, start + 1),
+            Some(command) if command.has_sole_key => {
+                prefetcher.expect(*self.places[start + 1].insert(Place::of(self.words[start + 1])));
+            }
             Some(command) => self.place_all(prefetcher, command, start),
             None => {}
         }
     }
 
+    /// The command of the last request, if `words` call it in the same way. Most pipelines repeat one.
+    #[inline(always)]
+    fn repeated(&self, names: &Names, words: &[&[u8]]) -> Option<&'static Command> {
+        let last = self.requests.last().filter(|last| last.words == words.len() && !names.has_renames)?;
+        // With its key in second place, it is no subcommand.
+        let command = last.command.filter(|command| command.has_sole_key)?;
+        self.words[self.places.len() - last.words].iter().eq(words[0]).then_some(command)
+    }
+
     fn place_all(&mut self, prefetcher: &mut Prefetcher, command: &Command, start: usize) {
         let (words, places) = (&self.words[start..], &mut self.places[start..]);
         command.for_each_key(words, |index| prefetcher.expect(*places[index].insert(Place::of(words[index]))));
-    }
-
-    #[inline(always)]
-    fn place(&mut self, prefetcher: &mut Prefetcher, index: usize) {
-        let place = Place::of(self.words[index]);
-        self.places[index] = Some(place);
-        prefetcher.expect(place);
     }
 }

@@ -3,6 +3,7 @@
 use std::mem;
 use std::ops::Range;
 
+use super::Outline;
 use super::bucket::{Bound, Bucket, SLOTS};
 use crate::{Entry, KeyHash};
 
@@ -65,18 +66,18 @@ impl Segment {
     }
 
     #[inline]
-    pub(super) fn bucket_address(&self, hash: KeyHash) -> usize {
-        self.buckets.as_ptr().wrapping_add(self.home(hash.0)).addr()
+    pub(super) fn outline(&self) -> Outline {
+        Outline::new(&self.buckets, self.depth)
     }
 
-    #[inline]
-    pub(super) fn entry_addresses(&self, hash: KeyHash, addresses: &mut Vec<usize>) {
-        let before = addresses.len();
+    #[inline(always)]
+    pub(super) fn likely_entries(&self, hash: KeyHash, spans: &mut Vec<Range<usize>>) {
+        let before = spans.len();
         for bucket in &self.buckets[self.home(hash.0)..] {
             for slot in bucket.candidates(hash) {
-                addresses.extend(bucket.get(slot).map(Entry::address));
+                spans.extend(bucket.get(slot).map(Entry::likely_span));
             }
-            if addresses.len() > before || !bucket.has_overflowed() {
+            if spans.len() > before || !bucket.has_overflowed() {
                 break;
             }
         }
@@ -320,13 +321,19 @@ impl Segment {
 
     #[inline]
     fn home(&self, hash: u32) -> usize {
-        ((u64::from(hash << self.depth) * self.buckets.len() as u64) >> 32) as usize
+        home(hash, self.depth, self.buckets.len())
     }
 
     #[inline]
     fn after(&self, index: usize) -> usize {
         if index + 1 == self.buckets.len() { 0 } else { index + 1 }
     }
+}
+
+/// The bucket in which a lookup begins.
+#[inline]
+pub(super) fn home(hash: u32, depth: u8, buckets: usize) -> usize {
+    ((u64::from(hash << depth) * buckets as u64) >> 32) as usize
 }
 
 /// An entry with its hash and its mark.
