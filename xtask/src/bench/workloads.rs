@@ -208,8 +208,11 @@ pub(super) const MEMORY: &[(&str, Fill)] = &[
 ];
 
 /// Shapes that are no part of the mean.
-pub(super) const OTHER_MEMORY: &[(&str, Fill)] =
-    &[("entry of a stream", shape("XADD stream * sensor ######## event value:##########", "$"))];
+pub(super) const OTHER_MEMORY: &[(&str, Fill)] = &[
+    ("entry of a stream", shape("XADD stream * sensor ######## event value:##########", "$")),
+    ("two set members of unlike lengths", shape("SADD set key:####### key:#########", ":2")),
+    ("two sorted set members of unlike lengths", shape("ZADD zset ######## key:####### ######## key:#########", ":2")),
+];
 
 /// The keys that stay, among which others expire.
 pub(super) const EXPIRY: &[(&str, Fill)] = &[

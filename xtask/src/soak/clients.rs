@@ -32,7 +32,9 @@ pub(super) struct Crowd {
     succeeded: Mutex<HashSet<&'static str>>,
     longest_wait_us: AtomicU64,
     commands: AtomicU64,
-    messages: AtomicU64,
+    /// On the primary, and on the replica.
+    messages: [AtomicU64; 2],
+    relays: AtomicU64,
     fills: AtomicU64,
     visits: AtomicU64,
 }
@@ -41,8 +43,8 @@ type Role = fn(&Crowd, &mut Rng) -> anyhow::Result<()>;
 
 impl Crowd {
     pub(super) fn new([primary, replica]: [SocketAddr; 2], rate: u32) -> Self {
-        let [longest_wait_us, commands, messages, fills, visits] = Default::default();
-        let (is_dismissed, floor, succeeded) = Default::default();
+        let [longest_wait_us, commands, relays, fills, visits] = Default::default();
+        let (is_dismissed, floor, succeeded, messages) = Default::default();
         Self {
             primary,
             replica,
@@ -53,6 +55,7 @@ impl Crowd {
             longest_wait_us,
             commands,
             messages,
+            relays,
             fills,
             visits,
         }
@@ -63,12 +66,13 @@ impl Crowd {
         scope: &'scope Scope<'scope, '_>,
         seed: u64,
     ) -> Vec<ScopedJoinHandle<'scope, anyhow::Result<()>>> {
-        let roles: [(&str, Role, usize); 7] = [
+        let roles: [(&str, Role, usize); 8] = [
             ("a writer", Self::write, WRITERS),
             ("a client that blocks", |crowd, rng| crowd.send_now_and_then(crowd.primary, WAITS, rng), 2),
             ("a reader of the replica", |crowd, rng| crowd.send_now_and_then(crowd.replica, READS, rng), 1),
             ("a subscriber", |crowd, _| crowd.subscribe(crowd.primary), 1),
             ("a subscriber of the replica", |crowd, _| crowd.subscribe(crowd.replica), 1),
+            ("a relay", |crowd, _| crowd.relay(), 1),
             ("a user of leases", Self::read_through, 2),
             ("a visitor", Self::visit, 1),
         ];
@@ -107,7 +111,9 @@ impl Crowd {
         }
         let counts = [
             ("commands", &self.commands),
-            ("messages", &self.messages),
+            ("messages", &self.messages[0]),
+            ("messages on the replica", &self.messages[1]),
+            ("relays", &self.relays),
             ("fills", &self.fills),
             ("visits", &self.visits),
         ];
@@ -157,12 +163,32 @@ impl Crowd {
                 let reply = read(&mut client)?;
                 match reply.as_items().and_then(|items| items.first()?.as_bytes()) {
                     Some(b"pong") => return Ok(PAUSE),
-                    Some(b"message" | b"pmessage" | b"smessage") => _ = self.messages.fetch_add(1, Relaxed),
+                    Some(b"message" | b"pmessage" | b"smessage") => {
+                        _ = self.messages[usize::from(address == self.replica)].fetch_add(1, Relaxed)
+                    }
                     Some(b"subscribe" | b"psubscribe" | b"ssubscribe") => {}
                     None if address == self.replica && reply.to_string().starts_with("-LOADING") => return Ok(PAUSE),
                     _ => bail!("it got {reply}"),
                 }
             }
+        })
+    }
+
+    /// Passes a number to a client that waits without a time-out, and to a subscriber. Neither may miss one.
+    fn relay(&self) -> anyhow::Result<()> {
+        let (mut sender, mut waiter, mut listener) =
+            (connect(self.primary)?, connect(self.primary)?, connect(self.primary)?);
+        call(&mut listener, &["SUBSCRIBE", "relay"])?;
+        self.repeat(|| {
+            let number = self.relays.fetch_add(1, Relaxed).to_string();
+            waiter.try_send_raw("BLPOP relay 0\r\n")?;
+            for (command, receiver) in [("PUBLISH", &mut listener), ("RPUSH", &mut waiter)] {
+                call(&mut sender, &[command, "relay", &number])?;
+                let reply = read(receiver).with_context(|| format!("after {command}"))?;
+                let last = reply.as_items().and_then(|items| items.last()?.as_bytes());
+                ensure!(last == Some(number.as_bytes()), "{command} of {number} brought {reply}");
+            }
+            Ok(PAUSE)
         })
     }
 

@@ -33,7 +33,7 @@ const GAUGES: [Gauge; 5] = [
         is_level: |middle, last| last <= 1.1 * middle,
     },
     // At the limit, a leak that is counted pushes keys out and leaves the used memory as it is.
-    Gauge { name: "keys", read: keys, is_level: |middle, last| last >= 0.9 * middle },
+    Gauge { name: "keys", read: keys, is_level: |middle, last| middle > 0.0 && last >= 0.9 * middle },
     Gauge {
         name: "threads",
         read: |server| Ok(threads(server)? as f64),
