@@ -9,6 +9,7 @@
 //! left alone, and on a busy server merges take a two-thousandth of the time.
 #![expect(unsafe_code)]
 
+use std::collections::HashSet;
 use std::ops::Range;
 use std::time::{Duration, Instant};
 use std::{fs, io, ptr};
@@ -25,6 +26,8 @@ pub(crate) struct Merger {
     last_round: Option<(u64, Instant)>,
     /// Where the rest of this round's huge pages would start.
     starts: Vec<usize>,
+    /// Where gaps have been filled. The allocator takes them for free, so filling more would undo its purges bit by bit.
+    filled: HashSet<usize>,
     /// When the last rest began, and the process's CPU time then.
     rested_at: Option<(Instant, Duration)>,
     /// No step of a busy server starts before this.
@@ -33,7 +36,7 @@ pub(crate) struct Merger {
 
 const PAGE_BYTES: usize = 4096;
 const HUGE_BYTES: usize = 2 << 20;
-/// The allocator leaves a few gaps nearly everywhere. Filling them adds 3% to the heap at the very most.
+/// The allocator leaves a few gaps nearly everywhere. Filling them adds at most this many to each 512.
 const MAX_MISSING_PAGES: usize = 16;
 /// Since Linux 6.1. An older one refuses it, as does one with other page sizes.
 const MADV_COLLAPSE: libc::c_int = 25;
@@ -67,7 +70,11 @@ impl Merger {
         let start = Instant::now();
         if is_idle || self.next_busy_step.is_none_or(|next| start >= next) {
             while let Some(address) = self.starts.pop_if(|_| start.elapsed() < STEP) {
-                merge_if_resident(address);
+                let max_missing = if self.filled.contains(&address) { 0 } else { MAX_MISSING_PAGES };
+                if let Some(missing) = missing_pages(address).filter(|&missing| missing <= max_missing) {
+                    merge(address);
+                    self.filled.extend((missing > 0).then_some(address));
+                }
             }
             self.next_busy_step = Some(start + start.elapsed() * LAZINESS);
         }
@@ -98,15 +105,15 @@ fn anonymous_range(line: &str) -> Option<Range<usize>> {
     Some(usize::from_str_radix(start, 16).ok()?..usize::from_str_radix(end, 16).ok()?)
 }
 
-fn merge_if_resident(start: usize) {
-    let (address, mut residency) = (ptr::without_provenance_mut(start), [0; HUGE_BYTES / PAGE_BYTES]);
-    // SAFETY: `mincore` writes one byte for each page, and no page is smaller than `PAGE_BYTES`. Neither call changes what
-    // memory holds, and both just fail for a range that has been unmapped meanwhile.
-    unsafe {
-        if libc::mincore(address, HUGE_BYTES, residency.as_mut_ptr()) == 0
-            && residency.iter().filter(|&it| it & 1 == 0).count() <= MAX_MISSING_PAGES
-        {
-            libc::madvise(address, HUGE_BYTES, MADV_COLLAPSE);
-        }
-    }
+/// `None` if the range has been unmapped meanwhile.
+fn missing_pages(start: usize) -> Option<usize> {
+    let mut residency = [0; HUGE_BYTES / PAGE_BYTES];
+    // SAFETY: it writes one byte for each page, and no page is smaller than `PAGE_BYTES`.
+    let status = unsafe { libc::mincore(ptr::without_provenance_mut(start), HUGE_BYTES, residency.as_mut_ptr()) };
+    (status == 0).then(|| residency.iter().filter(|&it| it & 1 == 0).count())
+}
+
+fn merge(start: usize) {
+    // SAFETY: this does not change what memory holds, and just fails for a range that has been unmapped.
+    unsafe { libc::madvise(ptr::without_provenance_mut(start), HUGE_BYTES, MADV_COLLAPSE) };
 }
