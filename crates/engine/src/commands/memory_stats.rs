@@ -49,7 +49,7 @@ struct Figures {
 impl Figures {
     fn of(cx: &Context<'_>) -> Self {
         let (engine, (used, peak)) = (cx.engine, cx.engine.used_and_peak_bytes());
-        let keys = (0..cx.config.databases).map(|db| (db, engine.census(DbId(db)).keys.unsigned_abs()));
+        let keys = (0..cx.config.databases).map(|db| (db, engine.unreserved_census(DbId(db)).keys.unsigned_abs()));
         let stream = engine.replication_status().backlog.map_or(0, |backlog| backlog.memory_bytes);
         let replicas = engine.bytes_of(Overhead::Replicas).min(stream);
         Self {
