@@ -89,8 +89,9 @@ impl Refusal {
     }
 }
 
-/// How many batches a connection runs before the others get a turn.
-const BATCHES_PER_TURN: usize = 32;
+/// How many batches a connection runs before the others get a turn, and after how many commands it starts no other.
+const BATCHES_PER_TURN: usize = 128;
+const COMMANDS_PER_TURN: u64 = 2048;
 /// A turn also ends with the first batch after this long.
 const MAX_TURN_MS: i64 = 2;
 /// Up to this much input may be in a buffer of the thread, and so counts only if it is left over.
@@ -344,7 +345,7 @@ fn is_protected_from(config: &Settings, peer: &Peer) -> bool {
 
 #[inline(always)]
 fn run(cx: &mut Context<'_>, parser: &mut Parser, retry: &mut Retry, ahead: &mut Lookahead, input: &[u8]) -> Next {
-    let start_ms = cx.db.now_ms();
+    let (start_ms, earlier_commands) = (cx.db.now_ms(), cx.session.traffic.commands);
     for round in 0..BATCHES_PER_TURN {
         if cx.session.client.is_killed() {
             return Next::Abort;
@@ -360,7 +361,9 @@ fn run(cx: &mut Context<'_>, parser: &mut Parser, retry: &mut Retry, ahead: &mut
         }
         if round > 0 {
             cx.db.read_clock();
-            if cx.db.now_ms() - start_ms > MAX_TURN_MS {
+            if cx.db.now_ms() - start_ms > MAX_TURN_MS
+                || cx.session.traffic.commands - earlier_commands >= COMMANDS_PER_TURN
+            {
                 break;
             }
         }

@@ -125,7 +125,7 @@ impl<S: AsyncRead + AsyncWrite + Unpin> Connection<S> {
     fn poll(&mut self, thread: &mut Thread, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
         self.session.prefetch();
         // Other publishers may be ready, and one write then carries all their messages.
-        self.has_lingered = !self.has_lingered && self.session.has_messages();
+        self.has_lingered = !self.has_lingered && !self.is_backed_up && self.session.has_messages();
         if self.has_lingered {
             give_way(cx);
             return Poll::Pending;
