@@ -5,6 +5,7 @@ use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use bitflags::bitflags;
+use crossbeam_utils::CachePadded;
 use ochre_config::{AppendFsync, Config};
 use ochre_values::Table;
 use parking_lot::{Mutex, RwLock};
@@ -59,7 +60,7 @@ pub struct Engine {
     pub(crate) clients: Clients,
     pub(crate) broker: Broker,
     pub(crate) gauges: Gauges,
-    pub(crate) stopwatch: Stopwatch,
+    pub(crate) stopwatch: CachePadded<Stopwatch>,
     pub(crate) diagnostics: Diagnostics,
     /// The current or the last session of HOTKEYS.
     pub(crate) profile: Mutex<Option<Profile>>,
@@ -222,7 +223,7 @@ impl Engine {
             clients: Clients::default(),
             broker: Broker::default(),
             gauges: Gauges::default(),
-            stopwatch: Stopwatch::new(host.cycle_counter()),
+            stopwatch: Stopwatch::new(host.cycle_counter()).into(),
             diagnostics: Diagnostics::default(),
             profile: Mutex::default(),
             trackers: Trackers::default(),

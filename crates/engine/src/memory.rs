@@ -16,6 +16,7 @@ mod usage;
 use std::sync::atomic::{AtomicBool, AtomicI64, AtomicU64, Ordering};
 use std::time::Duration;
 
+use crossbeam_utils::CachePadded;
 use ochre_config::{Config, MaxmemoryPolicy};
 use parking_lot::Mutex;
 
@@ -37,7 +38,7 @@ use crate::reclaim::{self, Counted};
 use crate::replication::Standing;
 use crate::session::Next;
 
-/// What is known of the server's memory, besides the host's count.
+/// What is known of the server's memory, besides the host's count. What every write reads has lines of its own.
 #[derive(Default)]
 pub(crate) struct Budget {
     /// For each [`Overhead`].
@@ -45,11 +46,11 @@ pub(crate) struct Budget {
     /// Evicted values that a snapshot or a reply still shares. They count as freed, or more would go in their place.
     pub(crate) lingering: Mutex<Vec<Counted>>,
     /// Since when, in Unix milliseconds, eviction has been failing to reach the limit, or zero.
-    behind_since_ms: AtomicI64,
+    behind_since_ms: CachePadded<AtomicI64>,
     /// How long it was before that, in all.
     pub(crate) behind_ms: AtomicI64,
     /// Whether writes wait for the defragmenter.
-    is_crowded: AtomicBool,
+    is_crowded: CachePadded<AtomicBool>,
     pub(crate) defragmentation: Defragmentation,
     pub(crate) start_up_bytes: AtomicU64,
 }

@@ -13,6 +13,7 @@ mod run;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::Duration;
 
+use crossbeam_utils::CachePadded;
 use ochre_lua::{Dialect, ScriptFlags, Vm};
 use parking_lot::Mutex;
 
@@ -43,7 +44,7 @@ pub(crate) struct InScript {
 #[repr(align(128))]
 pub(crate) struct UnderToken<T> {
     contents: Mutex<T>,
-    figures: [AtomicUsize; 3],
+    figures: CachePadded<[AtomicUsize; 3]>,
 }
 
 /// For INFO.
@@ -71,7 +72,12 @@ impl<T: Measured> UnderToken<T> {
         let mut contents = self.contents.lock();
         let outcome = work(cx, &mut contents);
         let Figures { bytes, sources, functions } = contents.measure();
-        self.figures.iter().zip([bytes, sources, functions]).for_each(|(it, value)| it.store(value, Ordering::Relaxed));
+        // Every write to a full cache reads these.
+        for (figure, value) in self.figures.iter().zip([bytes, sources, functions]) {
+            if figure.load(Ordering::Relaxed) != value {
+                figure.store(value, Ordering::Relaxed);
+            }
+        }
         outcome
     }
 

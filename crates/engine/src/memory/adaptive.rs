@@ -17,6 +17,7 @@
 use std::sync::LazyLock;
 use std::sync::atomic::{AtomicU32, Ordering};
 
+use crossbeam_utils::CachePadded;
 use ochre_values::KeyHash;
 use parking_lot::Mutex;
 
@@ -30,7 +31,8 @@ pub(crate) struct Adaptive {
     fading: AtomicU32,
     /// The keys whose marks are below this go through the trials.
     sampled_below: AtomicU32,
-    trials: Mutex<Trials>,
+    /// Apart from the above, which every request reads.
+    trials: CachePadded<Mutex<Trials>>,
 }
 
 /// The time and the half-life.
@@ -83,7 +85,7 @@ const CARRIED_OVER: f32 = 0.85;
 
 impl Default for Adaptive {
     fn default() -> Self {
-        Self { clock: 0.into(), fading: FIRST_FADING.into(), sampled_below: 0.into(), trials: Mutex::default() }
+        Self { clock: 0.into(), fading: FIRST_FADING.into(), sampled_below: 0.into(), trials: CachePadded::default() }
     }
 }
 

@@ -12,7 +12,7 @@ use std::ptr::without_provenance;
 
 use ochre_values::{Outline, prefetch};
 
-use crate::engine::Engine;
+use crate::engine::{Engine, Recording};
 use crate::key::{DbId, KEY_SHARDS, Place};
 
 pub(crate) struct Prefetcher {
@@ -50,9 +50,14 @@ impl Prefetcher {
     /// Starts loading the expected keys, and forgets them.
     #[inline(never)]
     pub(crate) fn load(&mut self, engine: &Engine, db: DbId) {
+        let is_journaling = engine.hot.recording().contains(Recording::JOURNAL);
         for place in &self.expected {
             let lock = engine.locks.address(place.shard());
             [0, 64].into_iter().for_each(|offset| prefetch(lock.wrapping_add(offset)));
+            if is_journaling {
+                // The shard's stamp and cut.
+                prefetch(lock.wrapping_add(128));
+            }
         }
         for _ in 0..2 {
             self.expected.iter().for_each(|&place| self.outlines.of(place).prefetch_bucket(place.hash));
