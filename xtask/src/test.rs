@@ -2,6 +2,7 @@
 
 use std::io::{self, BufRead, BufReader, Write};
 use std::process::{Command, Stdio};
+use std::thread;
 
 use anyhow::{Context, ensure};
 use ochre_testkit::{Chromium, DatabaseKind, Nutcracker, Packages, Peer, Runtime, is_ci};
@@ -19,8 +20,30 @@ const TEST: &str = "test --workspace --locked --no-fail-fast";
 
 pub(crate) fn run(options: &Options) -> anyhow::Result<()> {
     run_cargo("fmt --all --check")?;
-    run_cargo("clippy --workspace --all-targets --locked -- --deny warnings")?;
+    // Installing mostly waits for the network and the disk.
+    let (compiled, missing) = thread::scope(|scope| {
+        let installer = scope.spawn(install_and_lint);
+        let compiled = run_cargo("clippy --workspace --all-targets --locked -- --deny warnings");
+        (compiled, installer.join().expect("installing does not panic"))
+    });
+    let missing = compiled.and(missing)?.join("\n  ");
+    ensure!(missing.is_empty() || !is_ci(), "under CI=true the tests need:\n  {missing}");
 
+    eprintln!("$ cargo {TEST}");
+    let mut tests = cargo(TEST).args(&options.arguments).stderr(Stdio::piped()).spawn().context("cannot run cargo")?;
+    let left_out = relay(BufReader::new(tests.stderr.take().expect("it is piped")), io::stderr());
+    let status = tests.wait()?;
+    if !missing.is_empty() {
+        eprintln!("\nLeft out:");
+        left_out?.iter().for_each(|test| eprintln!("  {test}"));
+        eprintln!("For lack of:\n  {missing}");
+    }
+    ensure!(status.success(), "some tests failed");
+    Ok(())
+}
+
+/// Installs what the tests need, lints the Python and JavaScript, and says what could not be had.
+fn install_and_lint() -> anyhow::Result<Vec<String>> {
     let mut missing = Vec::new();
     for peer in Peer::ALL {
         if !is_there(peer.install()) {
@@ -52,20 +75,7 @@ pub(crate) fn run(options: &Options) -> anyhow::Result<()> {
             missing.push(format!("{runtime}, with its linters: put {tools} on the PATH, and run this again"));
         }
     }
-    let missing = missing.join("\n  ");
-    ensure!(missing.is_empty() || !is_ci(), "under CI=true the tests need:\n  {missing}");
-
-    eprintln!("$ cargo {TEST}");
-    let mut tests = cargo(TEST).args(&options.arguments).stderr(Stdio::piped()).spawn().context("cannot run cargo")?;
-    let left_out = relay(BufReader::new(tests.stderr.take().expect("it is piped")), io::stderr());
-    let status = tests.wait()?;
-    if !missing.is_empty() {
-        eprintln!("\nLeft out:");
-        left_out?.iter().for_each(|test| eprintln!("  {test}"));
-        eprintln!("For lack of:\n  {missing}");
-    }
-    ensure!(status.success(), "some tests failed");
-    Ok(())
+    Ok(missing)
 }
 
 fn lint(runtime: Runtime, folders: &[&str]) -> anyhow::Result<()> {
