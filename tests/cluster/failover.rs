@@ -26,6 +26,17 @@ fn a_replica_replaces_a_dead_primary_which_comes_back_as_a_replica() {
 }
 
 #[test]
+fn a_replica_whose_link_was_up_for_only_a_moment_takes_over() {
+    let mut cluster = Cluster::start(&times(3, &ochre()), 3);
+    let replica = cluster.add(&ochre());
+    cluster.meet(0, replica);
+    cluster.wait_until_settled();
+    cluster.ok(replica, &format!("CLUSTER REPLICATE {}", cluster.ids[0]));
+    wait_until(|| cluster.follows(replica, 0));
+    fail_over(&mut cluster, 0, replica);
+}
+
+#[test]
 fn manual_failovers_lose_no_write_and_need_no_full_sync() {
     let mut cluster = Cluster::start(&times(3, &ochre()), 1);
     let writers = Writers::start(&cluster);

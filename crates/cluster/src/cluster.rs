@@ -13,6 +13,8 @@ mod store;
 
 use std::collections::{BTreeMap, HashMap};
 
+use ochre_config::Primary;
+
 pub use self::duties::{Duties, Endpoint};
 use self::election::Election;
 use self::failures::Availability;
@@ -117,6 +119,7 @@ impl Cluster {
             Input::Stored(receipt) => this.take_receipt(receipt),
             Input::StoreFailed => this.store.fail(this.now),
             Input::Progress(progress) => this.note_progress(progress),
+            Input::LinkLost(primary, age) => this.note_lost_link(primary, age),
             Input::Paused { failover, offset } => this.note_pause(failover, offset),
             Input::Publish(publication) => this.publish(publication),
             Input::Configured(settings) => this.configure(settings),
@@ -267,6 +270,12 @@ impl Cluster {
         if let Some(silence) = silence {
             self.synced_at = Some(self.now.saturating_sub(silence));
             self.note_own_offset(progress.offset);
+        }
+    }
+
+    fn note_lost_link(&mut self, primary: Primary, age: Millis) {
+        if Some(primary) == self.primary() {
+            self.synced_at.get_or_insert(self.now.saturating_sub(age));
         }
     }
 

@@ -28,6 +28,8 @@ pub enum Input {
     StoreFailed,
     /// Give this about once a tick, and far more often while [`Cluster::is_catching_up`](crate::Cluster::is_catching_up).
     Progress(Progress),
+    /// A replica's link has been up, and went down so long ago. It may have lasted for less than a tick.
+    LinkLost(Primary, Millis),
     /// Writes have stopped at this offset, for the failover that the [`Duties`](crate::Duties) named.
     Paused {
         failover: crate::Failover,

@@ -47,6 +47,8 @@ pub struct LinkStatus {
     pub phase: LinkPhase,
     /// Since the link last went up or down. It is absent until it has been up.
     pub age: Option<Duration>,
+    /// Whether it has been up to this primary.
+    pub has_been_up: bool,
     /// Since the primary last sent anything.
     pub silence: Duration,
     /// Counts what has arrived and is not applied yet too.

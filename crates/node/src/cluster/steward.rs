@@ -72,6 +72,9 @@ impl Driver {
                 self.engine.in_barrier(|barrier| self.catch_up(barrier));
             }
             let ReplicationStatus { offset, link, .. } = self.replication_status();
+            if let Some(link) = link.as_ref().filter(|link| link.has_been_up && link.phase != LinkPhase::Up) {
+                self.step(Input::LinkLost(link.primary.clone(), link.age.unwrap_or_default().as_millis() as u64));
+            }
             let link = link.filter(|link| link.phase == LinkPhase::Up);
             let link = link.map(|link| (link.primary, link.silence.as_millis() as u64));
             self.step(Input::Progress(Progress { offset, link }));

@@ -44,6 +44,7 @@ impl ochre_engine::Group for Driver {
                     phase: if leader.is_some() { LinkPhase::Up } else { LinkPhase::Waiting },
                     primary: leader.unwrap_or(Primary { host: "?".into(), port: 0 }),
                     age: None,
+                    has_been_up: false,
                     silence: Default::default(),
                     read_offset: status.map_or(0, |status| status.last_index),
                 });

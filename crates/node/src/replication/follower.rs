@@ -209,7 +209,7 @@ impl Follower {
     fn set_phase(&self, phase: LinkPhase) -> Result<LinkPhase, Failure> {
         self.with_upstream(|upstream| {
             if (upstream.phase == LinkPhase::Up) != (phase == LinkPhase::Up) {
-                upstream.changed_at = Some(Instant::now());
+                (upstream.changed_at, upstream.has_been_up) = (Some(Instant::now()), true);
                 self.replicator.engine.set_link_up(phase == LinkPhase::Up);
             }
             std::mem::replace(&mut upstream.phase, phase)

@@ -25,6 +25,7 @@ pub(super) struct Upstream {
     pub(super) phase: LinkPhase,
     /// When it last went up or down.
     pub(super) changed_at: Option<Instant>,
+    pub(super) has_been_up: bool,
     pub(super) heard_at: Instant,
     pub(super) read_offset: u64,
     /// What the applier is working on, and the offset at which that starts.
@@ -41,7 +42,7 @@ pub(super) struct Handover {
 impl Upstream {
     pub(super) fn new(primary: Primary) -> Self {
         let (phase, heard_at) = (LinkPhase::Waiting, Instant::now());
-        Self { primary, phase, changed_at: None, heard_at, read_offset: 0, input: None }
+        Self { primary, phase, changed_at: None, has_been_up: false, heard_at, read_offset: 0, input: None }
     }
 
     pub(super) fn status(&self) -> LinkStatus {
@@ -49,6 +50,7 @@ impl Upstream {
             primary: self.primary.clone(),
             phase: self.phase,
             age: self.changed_at.map(|at| at.elapsed()),
+            has_been_up: self.has_been_up,
             silence: self.heard_at.elapsed(),
             read_offset: self.read_offset,
         }
