@@ -7,7 +7,7 @@ use std::thread;
 use anyhow::{Context, ensure};
 use ochre_testkit::{Chromium, DatabaseKind, Nutcracker, Packages, Peer, Runtime, is_ci};
 
-use crate::{HOW_TO_GET_PEERS, cargo, output_of, run_cargo};
+use crate::{HOW_TO_GET_PEERS, cargo, in_workspace, output_of, run_cargo};
 
 #[derive(clap::Args)]
 pub(crate) struct Options {
@@ -17,29 +17,39 @@ pub(crate) struct Options {
 }
 
 const TEST: &str = "test --workspace --locked --no-fail-fast";
+const CLIPPY: &str = "clippy --workspace --all-targets --locked -- --deny warnings";
 
 pub(crate) fn run(options: &Options) -> anyhow::Result<()> {
     run_cargo("fmt --all --check")?;
     // Installing mostly waits for the network and the disk.
-    let (compiled, missing) = thread::scope(|scope| {
-        let installer = scope.spawn(install_and_lint);
-        let compiled = run_cargo("clippy --workspace --all-targets --locked -- --deny warnings");
-        (compiled, installer.join().expect("installing does not panic"))
-    });
-    let missing = compiled.and(missing)?.join("\n  ");
+    let (missing, built) = side_by_side(install_and_lint, || run_cargo(&format!("{TEST} --no-run")));
+    let missing = built.and(missing)?.join("\n  ");
     ensure!(missing.is_empty() || !is_ci(), "under CI=true the tests need:\n  {missing}");
 
     eprintln!("$ cargo {TEST}");
     let mut tests = cargo(TEST).args(&options.arguments).stderr(Stdio::piped()).spawn().context("cannot run cargo")?;
-    let left_out = relay(BufReader::new(tests.stderr.take().expect("it is piped")), io::stderr());
+    let mut messages = BufReader::new(tests.stderr.take().expect("it is piped"));
+    // Once it has spoken it has had its turn at the build folder, which clippy would keep to itself.
+    messages.fill_buf()?;
+    // clippy takes the time that the tests leave idle.
+    let clippy = || output_of(&mut in_workspace("nice".as_ref(), &format!("-n 19 cargo {CLIPPY}")));
+    let (linted, left_out) = side_by_side(clippy, || relay(messages, io::stderr()));
     let status = tests.wait()?;
     if !missing.is_empty() {
         eprintln!("\nLeft out:");
         left_out?.iter().for_each(|test| eprintln!("  {test}"));
         eprintln!("For lack of:\n  {missing}");
     }
+    linted.with_context(|| format!("`cargo {CLIPPY}` failed"))?;
     ensure!(status.success(), "some tests failed");
     Ok(())
+}
+
+fn side_by_side<T: Send, U>(one: impl FnOnce() -> T + Send, other: impl FnOnce() -> U) -> (T, U) {
+    thread::scope(|scope| {
+        let (one, other) = (scope.spawn(one), other());
+        (one.join().expect("a chore does not panic"), other)
+    })
 }
 
 /// Installs what the tests need, lints the Python and JavaScript, and says what could not be had.
