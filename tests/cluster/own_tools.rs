@@ -4,7 +4,7 @@ use std::io::{BufRead, BufReader};
 use std::net::TcpListener;
 use std::process::{Command, Stdio};
 
-use ochre_testkit::{Client, Cluster, wait_until};
+use ochre_testkit::{Authority, Client, Cluster, free_port, wait_until};
 
 use crate::load::Writers;
 use crate::{ochre, redis, times};
@@ -51,6 +51,27 @@ fn a_cluster_is_created_grown_rebalanced_and_shrunk_under_writers() {
     cluster.nodes[0].kill();
     let keys = writers.check(&cluster);
     wait_until(|| [1, 2, 6].map(|node| cluster.run(node, "DBSIZE").integer()).iter().sum::<i64>() == keys);
+}
+
+#[test]
+fn the_tools_take_the_clients_options_for_tls_and_logins() {
+    let (authority, ports) = (Authority::new("ca"), [(); 3].map(|()| free_port()));
+    let certificate = authority.issue("node");
+    let options = ["--tls-cluster", "yes", "--tls-auth-clients", "no", "--user", "ann", "on", ">secret", "+@all"];
+    let cluster =
+        Cluster::apart(&ports.map(|port| ochre().args(authority.server_args(&certificate, port)).args(options)));
+    let nodes = ports.map(|port| format!("127.0.0.1:{port}"));
+    let trust = format!("--cacert {}", authority.file().display());
+    expect(
+        &cluster,
+        &format!("create {} --tls {trust} --user ann --pass secret", nodes.join(" ")),
+        0,
+        "All 3 nodes agree",
+    );
+    expect(&cluster, &format!("{trust} check {}", nodes[1]), 0, "All 3 nodes agree");
+    expect(&cluster, &format!("check {} {trust} --user ann -a wrong", nodes[1]), 2, "WRONGPASS");
+    let stranger = Authority::new("stranger");
+    expect(&cluster, &format!("check {} --cacert {}", nodes[1], stranger.file().display()), 2, "TLS fails");
 }
 
 #[test]

@@ -8,7 +8,6 @@ mod pipe;
 mod prompt;
 mod session;
 mod target;
-mod tls;
 
 use std::ffi::OsString;
 use std::fs;

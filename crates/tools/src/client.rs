@@ -2,15 +2,12 @@
 
 use std::io;
 use std::net::{TcpStream, ToSocketAddrs};
-use std::path::PathBuf;
-use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, bail};
-use ochre_config::Config;
 use ochre_resp::Value;
-use rustls::ClientConfig;
 
+use crate::tls;
 use crate::wire::Wire;
 
 /// How to be let in, by every server that a tool meets.
@@ -19,17 +16,11 @@ pub(crate) struct Access {
     /// The ACL user to log in as
     #[arg(long, global = true, requires = "password")]
     pub(crate) user: Option<String>,
-    #[arg(short = 'a', long, global = true, env = "REDISCLI_AUTH", hide_env_values = true)]
+    /// The password; REDISCLI_AUTH keeps it out of the list of processes
+    #[arg(short = 'a', long = "pass", global = true, env = "REDISCLI_AUTH", hide_env_values = true)]
     pub(crate) password: Option<String>,
-    /// Use TLS, and trust the authorities in this file
-    #[arg(long, global = true, value_name = "FILE")]
-    cacert: Option<PathBuf>,
-    /// The certificate to show
-    #[arg(long, global = true, value_name = "FILE", requires_all = ["cacert", "key"])]
-    cert: Option<PathBuf>,
-    /// Its private key
-    #[arg(long, global = true, value_name = "FILE", requires = "cert")]
-    key: Option<PathBuf>,
+    #[command(flatten, next_help_heading = "TLS")]
+    tls: tls::Options,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -76,21 +67,14 @@ impl Address {
     }
 }
 
-impl Access {
-    fn tls(&self) -> anyhow::Result<Option<Arc<ClientConfig>>> {
-        let (tls_cert_file, tls_key_file) = (self.cert.clone(), self.key.clone());
-        let config = Config { tls_ca_cert_file: self.cacert.clone(), tls_cert_file, tls_key_file, ..Config::default() };
-        Ok(self.cacert.as_ref().map(|_| ochre_node::client_tls(&config)).transpose()?)
-    }
-}
-
 impl Client {
     pub(crate) fn connect(address: &Address, access: &Access) -> anyhow::Result<Self> {
         let open = || {
             let socket = address.dial(CONNECT_TIME)?;
             socket.set_read_timeout(Some(REPLY_TIME))?;
             let ip = socket.peer_addr()?.ip().to_string();
-            let wire = Wire::over(socket, access.tls()?, &address.host)?;
+            let config = access.tls.config(access.tls.names_authorities())?;
+            let wire = Wire::over(socket, config, access.tls.sni.as_ref().unwrap_or(&address.host))?;
             anyhow::Ok(Self { address: address.clone(), ip, wire })
         };
         let mut client = open().with_context(|| format!("cannot connect to {address}"))?;

@@ -7,6 +7,7 @@ mod cli;
 mod client;
 mod cluster;
 mod completions;
+mod tls;
 mod wire;
 
 use std::ffi::OsString;

@@ -9,7 +9,8 @@ use clap::builder::BoolishValueParser;
 use clap::error::{ContextKind, ErrorKind};
 use clap::{ArgAction, ArgGroup, Parser, value_parser};
 
-use super::{print, tls};
+use super::print;
+use crate::tls;
 
 /// Sends one command, or those on standard input, or gives a prompt
 #[derive(Parser)]

@@ -1,4 +1,4 @@
-//! Whom the client trusts.
+//! Whom a tool trusts.
 
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -10,36 +10,40 @@ use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, Server
 use rustls::pki_types::{CertificateDer, ServerName, UnixTime};
 use rustls::{ClientConfig, DigitallySignedStruct, RootCertStore, SignatureScheme};
 
-#[derive(clap::Args)]
+#[derive(clap::Args, Clone, Default)]
 #[group(id = "tls_options")]
-pub(super) struct Options {
+pub(crate) struct Options {
     /// Connect with TLS
-    #[arg(long)]
+    #[arg(long, global = true)]
     tls: bool,
     /// Trust these authorities, for any name, instead of the system's
-    #[arg(long, value_name = "FILE")]
+    #[arg(long, global = true, value_name = "FILE")]
     cacert: Option<PathBuf>,
     /// The same for a folder that `openssl rehash` has prepared
-    #[arg(long, value_name = "FOLDER")]
+    #[arg(long, global = true, value_name = "FOLDER")]
     cacertdir: Option<PathBuf>,
     /// Trust any server
-    #[arg(long)]
+    #[arg(long, global = true)]
     insecure: bool,
     /// The certificate to show
-    #[arg(long, value_name = "FILE", requires = "key")]
+    #[arg(long, global = true, value_name = "FILE", requires = "key")]
     cert: Option<PathBuf>,
     /// Its private key
-    #[arg(long, value_name = "FILE", requires = "cert")]
+    #[arg(long, global = true, value_name = "FILE", requires = "cert")]
     key: Option<PathBuf>,
     /// The name to ask the server for, instead of the host's
-    #[arg(long, value_name = "NAME")]
-    pub(super) sni: Option<String>,
+    #[arg(long, global = true, value_name = "NAME")]
+    pub(crate) sni: Option<String>,
 }
 
 impl Options {
-    /// `None` for a connection without TLS.
-    pub(super) fn config(&self, uri_wants_tls: bool) -> anyhow::Result<Option<Arc<ClientConfig>>> {
-        if !self.tls && !uri_wants_tls {
+    pub(crate) fn names_authorities(&self) -> bool {
+        self.cacert.is_some() || self.cacertdir.is_some()
+    }
+
+    /// `None` for a connection without TLS. `is_implied` turns it on without `--tls`.
+    pub(crate) fn config(&self, is_implied: bool) -> anyhow::Result<Option<Arc<ClientConfig>>> {
+        if !self.tls && !is_implied {
             return Ok(None);
         }
         let config = Config {
@@ -51,7 +55,7 @@ impl Options {
         };
         Ok(Some(if self.insecure {
             ochre_node::client_tls_with(&config, Arc::new(Anyone))?
-        } else if self.cacert.is_some() || self.cacertdir.is_some() {
+        } else if self.names_authorities() {
             ochre_node::client_tls(&config)?
         } else {
             ochre_node::client_tls_with(&config, system_authorities()?)?
