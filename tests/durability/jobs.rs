@@ -46,6 +46,18 @@ fn one_job_runs_at_a_time_and_the_other_can_be_scheduled() {
 }
 
 #[test]
+fn the_save_of_a_flush_refuses_no_other() {
+    let home = Home::new();
+    let (_server, mut client) = home.start("--save 3600 1");
+    for (count, save, reply) in [(1, "SAVE", "+OK"), (3, "BGSAVE", "+Background saving started")] {
+        client.expect("CONFIG SET rdb-key-save-delay 200000; MULTI; FLUSHALL; SET key value; EXEC", "[+OK, +OK]");
+        client.wait_for(&format!("rdb_saves:{count}"));
+        client.expect(save, reply);
+        client.wait_for(IDLE);
+    }
+}
+
+#[test]
 fn a_job_in_a_transaction_starts_after_all_of_it() {
     let home = Home::new();
     let (server, mut client) = home.start("");

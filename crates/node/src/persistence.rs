@@ -64,6 +64,8 @@ struct State {
     running: Option<Running>,
     save: History,
     rewrite: History,
+    /// Whether FLUSHALL is why a save is scheduled.
+    is_emptied: bool,
     /// The claim that CONFIG SET made, until the keeper has its own.
     reserved: Option<Arc<Claim>>,
     /// Those who wait for all of the journal to be synced.
@@ -86,6 +88,9 @@ struct Running {
     progress: Arc<Progress>,
     /// Whether a command or a replica waits for its outcome.
     is_awaited: bool,
+    /// Whether FLUSHALL has asked for this save, or cancelled it. In Redis it would have ended before that command's
+    /// reply, so the next save waits for it instead of being refused.
+    is_of_flush: bool,
 }
 
 #[derive(Default)]
@@ -165,6 +170,7 @@ impl Persistence {
     /// Claims the one walk, or says which job has it.
     fn begin(&self, job: Job) -> Result<Arc<Progress>, Job> {
         let mut state = self.state.lock();
+        self.job_ended.wait_while(&mut state, |state| state.running.as_ref().is_some_and(|it| it.is_of_flush));
         if state.is_held { Err(Job::Save) } else { state.begin(job) }
     }
 
@@ -228,7 +234,7 @@ impl Persistence {
     /// Saves on this thread, once any rewrite has ended. `is_holder` says whether the caller has the hold on jobs.
     fn save_here(&self, is_holder: bool) -> Result<(), StorageError> {
         let mut state = self.state.lock();
-        while state.running.as_ref().is_some_and(|running| running.job == Job::Rewrite) {
+        while state.running.as_ref().is_some_and(|running| running.job == Job::Rewrite || running.is_of_flush) {
             self.job_ended.wait(&mut state);
         }
         let progress = (is_holder || !state.is_held).then(|| state.begin(Job::Save).ok()).flatten();
@@ -294,10 +300,14 @@ impl Storage for Persistence {
 
     fn note_emptied(&self) {
         // What a save in progress holds would bring the keys back after a crash.
-        let is_outdated = |running: &&Running| running.job == Job::Save && !running.is_awaited;
-        self.state.lock().running.iter().filter(is_outdated).for_each(|running| running.progress.cancel());
-        if !self.engine.config().save.is_empty() {
-            self.schedule(Job::Save);
+        let (has_save_points, mut state) = (!self.engine.config().save.is_empty(), self.state.lock());
+        if let Some(outdated) = state.running.as_mut().filter(|it| it.job == Job::Save && !it.is_awaited) {
+            outdated.progress.cancel();
+            outdated.is_of_flush = true;
+        }
+        if has_save_points {
+            (state.is_emptied, state.save.record.is_scheduled) = (true, true);
+            self.wake_keeper();
         }
     }
 
@@ -327,9 +337,15 @@ impl State {
         }
         let record = &mut self.history(job).record;
         (record.count, record.is_scheduled) = (record.count + 1, false);
-        let progress = Arc::<Progress>::default();
-        self.running =
-            Some(Running { job, started_at: Instant::now(), progress: Arc::clone(&progress), is_awaited: false });
-        Ok(progress)
+        self.is_emptied &= job != Job::Save;
+        let (started_at, progress) = (Instant::now(), Arc::default());
+        let running = self.running.insert(Running { job, started_at, progress, is_awaited: false, is_of_flush: false });
+        Ok(Arc::clone(&running.progress))
+    }
+
+    /// For a save that no command waits to see started.
+    fn begin_due_save(&mut self) -> Result<Arc<Progress>, Job> {
+        let is_of_flush = self.is_emptied;
+        self.begin(Job::Save).inspect(|_| self.running.iter_mut().for_each(|it| it.is_of_flush = is_of_flush))
     }
 }

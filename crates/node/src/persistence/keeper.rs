@@ -244,7 +244,7 @@ impl Keeper {
             _ = state.begin(Job::Rewrite);
             persistence.wake_keeper();
         } else if self.is_save_due(&state, config, unsaved)
-            && let Ok(progress) = state.begin(Job::Save)
+            && let Ok(progress) = state.begin_due_save()
         {
             drop(state);
             persistence.spawn_save(None, progress);

@@ -65,7 +65,13 @@ impl<R: Read> Read for Tee<'_, R> {
 impl State {
     pub(super) fn begin_export(&mut self, progress: &Arc<Progress>) {
         let progress = Arc::clone(progress);
-        self.running = Some(Running { job: Job::Save, started_at: Instant::now(), progress, is_awaited: true });
+        self.running = Some(Running {
+            job: Job::Save,
+            started_at: Instant::now(),
+            progress,
+            is_awaited: true,
+            is_of_flush: false,
+        });
     }
 }
 
