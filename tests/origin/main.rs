@@ -70,3 +70,23 @@ fn a_configuration_that_cannot_work_is_refused() {
         assert!(error.contains(cause) && !error.contains("hunter2"), "{rest}: {error}");
     }
 }
+
+#[test]
+fn changes_that_wait_for_a_mapping_move_with_their_database() {
+    let mut server = ochre().config("").start();
+    let mut restart = |config: &str, db: u8| {
+        assert_eq!(server.client().run("SAVE").text(), "OK");
+        server.kill();
+        std::fs::write(server.config_path(), config).unwrap();
+        server.restart(&[]);
+        let mut client = server.client();
+        client.run(&format!("SELECT {db}"));
+        client
+    };
+    restart("", 1).run("HSET __ochre:{1}pending:user:1 name =Ann");
+    let mut client = restart("origin shop postgres://app@127.0.0.1:1/shop\norigin-map a:* shop t key id\n", 2);
+    assert_eq!(client.run("SWAPDB 1 2").text(), "OK");
+    assert_eq!(client.run("DBSIZE").integer(), 0);
+    assert_eq!(client.run("FLUSHALL").text(), "OK");
+    assert_eq!(restart("", 2).run("HGET __ochre:{1}pending:user:1 name").text(), "=Ann");
+}

@@ -92,6 +92,14 @@ impl Index {
     pub(crate) fn clear(&self, only: Option<DbId>) {
         self.0.lock().iter_mut().for_each(|names| names.retain(|db, _| only.is_some_and(|only| only != *db)));
     }
+
+    /// Call this when two databases have changed places.
+    pub(crate) fn swap(&self, first: DbId, second: DbId) {
+        for names in self.0.lock().iter_mut() {
+            let moved = [(second, names.remove(&first)), (first, names.remove(&second))];
+            names.extend(moved.into_iter().filter_map(|(db, names)| Some((db, names?))));
+        }
+    }
 }
 
 fn each(names: &Names) -> impl Iterator<Item = (DbId, &[u8])> {

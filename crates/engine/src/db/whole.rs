@@ -70,6 +70,7 @@ impl Db<'_> {
                 table.into_iter().for_each(|table| *shard.table_or_new(db) = table);
             }
         }
+        self.engine.backing.index.swap(first, second);
         let (of_first, of_second) = (self.engine.census(first), self.engine.census(second));
         self.lane.stats.recount(first, of_first, of_second);
         self.lane.stats.recount(second, of_second, of_first);
