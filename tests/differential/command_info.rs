@@ -17,7 +17,7 @@ const MISSING: &[(&str, &str)] = &[
         "trimslots cluster|migration cluster|syncslots cluster|slot-stats",
         "ochre moves whole slots with Valkey's commands, and keeps no statistics by slot",
     ),
-    ("module", "loadable modules are not planned"),
+    ("module|load module|loadex module|unload", "loadable modules are not planned"),
     (
         "vadd vcard vdim vemb vgetattr vinfo vismember vlinks vrandmember vrange vrem vsetattr vsim",
         "vector sets are not planned",

@@ -6,7 +6,7 @@ const LEFT_OUT: &[(&str, &str)] = &[
     ("quit shutdown client|kill", "ends the connection or the server"),
     ("client|pause client|unpause client|unblock", "acts on other connections"),
     ("client|reply client|tracking client|caching monitor", "changes which replies come at all; see listeners.rs"),
-    ("client|list client|info info role lolwut memory latency slowlog", "describes the server's own internals"),
+    ("client|list client|info info role lolwut memory latency slowlog module", "describes the server's own internals"),
     ("hotkeys", "its figures are times; tests/server/incidents.rs compares the rest"),
     (OWN, "ochre's own"),
     ("command", "compared in command_info.rs; the texts are each server's own"),

@@ -25,6 +25,7 @@ mod lolwut;
 mod memory;
 mod memory_stats;
 mod migrate;
+mod modules;
 mod monitoring;
 mod multi_pop;
 mod origin;
@@ -90,5 +91,6 @@ pub(crate) fn all() -> impl Iterator<Item = Command> {
         .chain(memory::commands())
         .chain(memory_stats::commands())
         .chain(debug::commands())
+        .chain(modules::commands())
         .chain(lolwut::commands())
 }

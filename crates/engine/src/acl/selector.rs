@@ -54,7 +54,8 @@ pub(crate) enum Denial {
 const MAX_FIRST_ARGUMENTS: usize = 1024;
 
 /// What files from Redis may name, and ochre does not have. A rule for one is kept, and has no effect.
-const ABSENT: &str = "@cms @cuckoo @json @search @tdigest @timeseries @topk module \
+const ABSENT: &str = "@cms @cuckoo @json @search @tdigest @timeseries @topk \
+    module|load module|loadex module|unload cluster|migration cluster|syncslots cluster|slot-stats \
     trimslots vadd vcard vdim vemb vgetattr \
     vinfo vismember vlinks vrandmember vrange vrem vsetattr vsim arcount ardel ardelrange arget argetrange argrep arinfo \
     arinsert arlastitems arlen armget armset arnext arop arring arscan arseek arset";
@@ -195,7 +196,7 @@ impl Selector {
             members.for_each(|command| self.set(command, is_allowed));
         } else if let Some(command) = TABLE.find_by_full_name(name) {
             self.set(command, is_allowed);
-        } else if !is_absent(own_name) {
+        } else if !is_absent(own_name) && !is_absent(name) {
             self.allow_first_argument(name, is_allowed)?;
         }
         let is_replaced = |old: &[u8]| old.strip_prefix(name).is_some_and(|rest| matches!(rest, [] | [b'|', ..]));
