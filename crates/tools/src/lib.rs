@@ -65,7 +65,7 @@ enum Tool {
         #[command(subcommand)]
         command: cluster::Command,
         #[command(flatten)]
-        access: client::Access,
+        access: Box<client::Access>,
     },
     /// Prints a script with which a shell completes ochre's options
     Completions { shell: clap_complete::Shell },
