@@ -1,4 +1,4 @@
-//! Hints to the processor, and the choice of its vector instructions.
+//! Hints to the processor, stores that pass its cache, and the choice of its vector instructions.
 #![expect(unsafe_code)]
 
 /// A set of vector instructions that this processor has.
@@ -86,4 +86,45 @@ pub fn prefetch<T>(address: *const T) {
         std::arch::asm!("prfm pldl1keep, [{}]", in(reg) address.addr(), options(nostack, readonly, preserves_flags));
     }
     let _ = address;
+}
+
+/// Copies bytes that are to be kept. Memory for a long value is rarely in the cache, and ordinary stores would read all of
+/// it first, which takes as long again and pushes out the buckets.
+pub(crate) fn copy_to_keep(bytes: &[u8]) -> Vec<u8> {
+    #[cfg(target_arch = "x86_64")]
+    if bytes.len() >= 64 * 1024 {
+        use std::arch::x86_64::{__m128i, _mm_loadu_si128, _mm_sfence, _mm_stream_si128};
+        let mut copy = Vec::with_capacity(bytes.len());
+        // SAFETY: any bytes are valid as `MaybeUninit`, every x86-64 has SSE2, and each load and store is of one whole
+        // element. The fence makes the stores visible before anything else touches them. The three parts make up the length.
+        unsafe {
+            let room = &mut copy.spare_capacity_mut()[..bytes.len()];
+            let (head, body, tail) = room.align_to_mut::<std::mem::MaybeUninit<__m128i>>();
+            let (first, rest) = bytes.split_at(head.len());
+            let (middle, last) = rest.split_at(size_of_val(body));
+            for (to, from) in body.iter_mut().zip(middle.as_chunks::<16>().0) {
+                _mm_stream_si128(to.as_mut_ptr(), _mm_loadu_si128(from.as_ptr().cast()));
+            }
+            _mm_sfence();
+            head.write_copy_of_slice(first);
+            tail.write_copy_of_slice(last);
+            copy.set_len(bytes.len());
+        }
+        return copy;
+    }
+    bytes.to_vec()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_kept_copy_is_equal_at_any_length_and_alignment() {
+        let mut bytes = vec![0; 70_000];
+        fastrand::Rng::with_seed(1).fill(&mut bytes);
+        for (start, len) in (0..17).flat_map(|start| (65_535..65_554).chain([0, 1]).map(move |len| (start, len))) {
+            assert_eq!(copy_to_keep(&bytes[start..][..len]), bytes[start..][..len]);
+        }
+    }
 }

@@ -5,6 +5,7 @@ use std::ops::Deref;
 use triomphe::Arc;
 
 use crate::Entry;
+use crate::cpu::copy_to_keep;
 use crate::entry::{Body, Form};
 use crate::large::Large;
 use crate::number::parse_i64;
@@ -32,7 +33,7 @@ impl Entry {
         if value.len() <= MAX_INLINE_LEN {
             Self::inline(key, Form::String, value, deadline_ms)
         } else {
-            Self::large(key, Large::String(value.to_vec().into()), deadline_ms)
+            Self::large(key, Large::String(copy_to_keep(value).into()), deadline_ms)
         }
     }
 
@@ -60,7 +61,7 @@ impl Entry {
         if value.len() <= MAX_INLINE_LEN {
             self.set_inline(Form::String, value);
         } else {
-            self.set_large(Large::String(value.to_vec().into()));
+            self.set_large(Large::String(copy_to_keep(value).into()));
         }
     }
 
