@@ -34,7 +34,7 @@ enum Chore {
         #[arg(long, default_value_t = 300)]
         rounds: u32,
     },
-    /// Renew docs/commands.md and docs/parameters.md from their tables
+    /// Renew docs/commands.md, docs/parameters.md and docs/speed.svg from their tables
     Docs,
     /// Build a tarball and a .deb
     Package(package::Options),
