@@ -110,7 +110,7 @@ fn counting_hot_keys_allocates_nothing() {
     let pipelines = Vec::from_iter(keys.chunks(50).map(|keys| Vec::from_iter(keys.iter().flat_map(requests))));
     // The slow log would allocate whenever the machine stalls.
     client.ok("CONFIG SET slowlog-log-slower-than -1");
-    let mut round = || {
+    let round = |client: &mut Local| {
         let allocations = pipelines.iter().map(|pipeline| {
             client.send_raw(pipeline);
             let allocations = allocation_counter::measure(|| _ = client.execute()).count_total;
@@ -119,9 +119,13 @@ fn counting_hot_keys_allocates_nothing() {
         });
         allocations.sum::<u64>()
     };
-    // The first round creates the keys, and the second fills the lane's buffers for prefetching them.
-    assert!(round() + round() > 0);
-    assert_eq!(round(), 0);
+    assert!(round(&mut client) > 0, "the first round creates the keys");
+    // A stall ends a batch early, and the next then has other keys. No batch needs larger buffers than this request.
+    client.send_raw(&encode(["MGET"].into_iter().chain(keys[..300].iter().map(String::as_str))));
+    _ = client.execute();
+    assert_eq!(client.read().items().len(), 300);
+    round(&mut client);
+    assert_eq!(round(&mut client), 0);
 }
 
 #[test]
